@@ -74,7 +74,7 @@ func TestPurePackagesReadNoClockOrGlobalRandomness(t *testing.T) {
 
 func TestProductLinksNoTestCode(t *testing.T) {
 	forbid(t, "the product", module+`(lab|e2e|bench)|tailscale.com|github.com/slackhq/nebula`, list(t, "-deps", "./cmd/...", "./internal/..."))
-	forbid(t, "the product", module+`(build|internal/kube/kubetest|internal/store/storetest|internal/tenantca/catest|internal/hns/hnstest)|github.com/google/go-containerregistry`, list(t, "-deps", "./cmd/..."))
+	forbid(t, "the product", module+`(build|internal/frozen|internal/kube/kubetest|internal/store/storetest|internal/tenantca/catest|internal/hns/hnstest)|github.com/google/go-containerregistry`, list(t, "-deps", "./cmd/..."))
 }
 
 // The rest of twill, its tests included, speaks of Kubernetes in twill's own types.

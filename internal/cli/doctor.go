@@ -40,7 +40,7 @@ not running, and before this machine has joined.`,
 	}
 	d := &doctor{target: addTargetFlags(cmd, g), cmd: cmd}
 	flags := cmd.Flags()
-	flags.BoolVar(&d.cluster, "cluster", false, "have every node test itself; for a server, and the default through Kubernetes")
+	flags.BoolVar(&d.cluster, "cluster", false, "test every node; it works on a server, and is the default through Kubernetes")
 	flags.Var(list(&d.ignored, "code", parseCode), "ignore", "leave out the findings with this code; can be repeated")
 	flags.Var(single(&d.bundle, "file", parsePath), "bundle", "also save the report and what it rests on, with no key or token, to show to others")
 	flags.Lookup("bundle").NoOptDefVal = bundleByTime

@@ -28,9 +28,9 @@ port's name. It asks the twill server on this host, or else the cluster that kub
 	}
 	var path, kubeContext, namespace string
 	flags := cmd.Flags()
-	flags.VarP(single(&namespace, "name", manifest.ParseNamespace), "namespace", "n", "that of a pod which is given none (default: the context's)")
+	flags.VarP(single(&namespace, "name", manifest.ParseNamespace), "namespace", "n", "the namespace of a pod that is named without one (default: the context's)")
 	flags.Var(single(&path, "file", parsePath), "kubeconfig", "ask this cluster, and not a twill server")
-	flags.Var(single(&kubeContext, "name", parseText), "context", "that kubeconfig's context (default: its current one)")
+	flags.Var(single(&kubeContext, "name", parseText), "context", "the context to use in --kubeconfig (default: its current one)")
 	return reporting(cmd, func(ctx context.Context, args []string) (admin.Explanation, error) {
 		t, err := parseTraffic(args[0], args[1])
 		if err != nil {

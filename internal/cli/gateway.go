@@ -44,9 +44,9 @@ func addGatewayFlags(flags *pflag.FlagSet) *gatewayFlags {
 	flags.Var(single(&g.Ports, "first-last", expose.ParsePortRange), "port-range", "the ports that NodePort and LoadBalancer take theirs from")
 	flags.Var(single(&g.CertificateLifetime, "duration", parseLifetime), "serving-cert-lifetime", "how long an API server's certificate lasts; it is renewed after two thirds")
 	flags.BoolVar(&g.PodsOnly, "pods-only", false, "refuse Services that have no selector, and pods on the host's network")
-	flags.Var(single(&g.Front.MaxConnections, "count", parseCount), "max-connections", "for each gateway; no tenant gets more than half")
-	flags.Var(single(&g.Linger, "duration", parseDuration), "linger", "how long it takes new connections after SIGTERM")
-	flags.Var(single(&g.Drain, "duration", parseDuration), "drain", "how long connections then have to finish")
+	flags.Var(single(&g.Front.MaxConnections, "count", parseCount), "max-connections", "the most connections that one gateway holds; no tenant gets more than half")
+	flags.Var(single(&g.Linger, "duration", parseDuration), "linger", "how long a gateway still accepts connections after SIGTERM")
+	flags.Var(single(&g.Drain, "duration", parseDuration), "drain", "how long open connections have to finish, once --linger is over")
 	addMetricsFlag(flags, &g.metrics)
 	flags.Var(single(&g.level, "level", parseLevel), "log-level", "debug, info, warn or error (default: info)")
 	return g
@@ -73,7 +73,7 @@ func newGatewayCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	g := addGatewayFlags(flags)
-	flags.Var(single(&g.Kubeconfig, "file", parsePath), "kubeconfig", "the hosting cluster's (default: as kubectl does, or the pod's account)")
+	flags.Var(single(&g.Kubeconfig, "file", parsePath), "kubeconfig", "the kubeconfig of the hosting cluster (default: as kubectl does, or the pod's account)")
 	flags.VarP(single(&g.Namespace, "name", manifest.ParseNamespace), "namespace", "n", "where the shared front is (default: the pod's, or the context's unless only twill-system has one)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := needsLinux(cmd); err != nil {

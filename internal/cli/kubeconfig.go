@@ -25,14 +25,14 @@ client certificate, signed by the CA in the Exposure's certificate.caSecret.`,
 	var path, context, namespace string
 	flags := cmd.Flags()
 	flags.VarP(single(&namespace, "name", manifest.ParseNamespace), "namespace", "n", "the Exposure's namespace (default: the context's)")
-	flags.Var(single(&path, "file", parsePath), "kubeconfig", "the hosting cluster's (default: as kubectl does)")
-	flags.Var(single(&context, "name", parseText), "context", "that kubeconfig's context (default: its current one)")
+	flags.Var(single(&path, "file", parsePath), "kubeconfig", "the kubeconfig of the hosting cluster (default: as kubectl does)")
+	flags.Var(single(&context, "name", parseText), "context", "the context to use in --kubeconfig (default: its current one)")
 	flags.BoolVar(&r.Private, "private", false, "use the private address, for a machine on the load balancer's network")
 	flags.Var(single(&r.File, "file", parsePath), "from", "a kubeconfig of the tenant's cluster, to take the CA and the user from")
 	flags.Var(single(&r.Secret, "name", manifest.ParseSecretName), "from-secret", "a Secret in the Exposure's namespace that holds such a kubeconfig")
-	flags.Var(single(&r.SecretKey, "key", parseText), "from-key", "that Secret's key (default: its only kubeconfig)")
+	flags.Var(single(&r.SecretKey, "key", parseText), "from-key", "the key of the kubeconfig in --from-secret (default: its only kubeconfig)")
 	flags.Var(single(&r.User, "name", parseText), "user", "the new certificate's user")
-	flags.Var(list(&r.Groups, "name", parseText), "group", "a group of that user; can be repeated (default: system:masters, unless --user is given)")
+	flags.Var(list(&r.Groups, "name", parseText), "group", "a group of the new certificate's user; can be repeated (default: system:masters, unless --user is given)")
 	flags.Var(single(&r.Lifetime, "duration", parseLifetime), "ttl", "how long the new certificate lasts; it cannot be revoked")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -18,16 +18,16 @@ import (
 // addLinkFlags adds the overrides, under the names that k3s and flannel use.
 func addLinkFlags(flags *pflag.FlagSet, c *agent.Config) {
 	o := &c.Overrides
-	flags.Var(list(&o.NodeIPs, "ip", parseIP), "node-ip", "offer peers this address of the host, and no other unless chosen too; can be repeated")
+	flags.Var(list(&o.NodeIPs, "ip", parseIP), "node-ip", "offer peers this address of the host, and only those others that --iface and the like choose; can be repeated")
 	flags.Var(list(&c.Advertise, "host", control.ParseHost), "node-external-ip", "a public address or name of this node that none of its links has; can be repeated")
 	flags.Var(list(&c.Advertise, "host", control.ParseHost), "public-ip", "the same as --node-external-ip")
-	flags.Var(list(&o.Ifaces, "name", parseText), "iface", "choose a link by its name or address; can be repeated")
+	flags.Var(list(&o.Ifaces, "name", parseText), "iface", "use this network interface for traffic between nodes, by its name or address; can be repeated")
 	flags.Var(listValue[*regexp.Regexp]{target: &o.Patterns, kind: "regex", parse: parsePattern, split: whole},
-		"iface-regex", "choose the links whose name or address matches; can be repeated")
-	flags.Var(list(&o.CanReach, "ip", parseIP), "iface-can-reach", "choose the link that has the route to this address; can be repeated")
+		"iface-regex", "use the interfaces whose name or address matches; can be repeated")
+	flags.Var(list(&o.CanReach, "ip", parseIP), "iface-can-reach", "use the interface that has the route to this address; can be repeated")
 	flags.Var(list(&o.ExcludeIfaces, "name", parseGlob), "exclude-iface", "take no direct path over these links; * and ? are wildcards")
 	flags.Var(list(&o.ExcludeRanges, "cidr", parseRange), "exclude-cidr", "take no direct path from or to an address in these ranges")
-	flags.Var(single(&c.MTU, "bytes", parseMTU), "mtu", "the most that pods get (default: as much as the links allow)")
+	flags.Var(single(&c.MTU, "bytes", parseMTU), "mtu", "the largest MTU that pods get (default: as much as the links allow)")
 }
 
 func addTrustFlags(flags *pflag.FlagSet, t *model.Trust) {

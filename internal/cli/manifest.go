@@ -16,7 +16,8 @@ func newManifestCommand(g *globals) *cobra.Command {
 		Long: `Print the manifest that installs twill in a Kubernetes cluster.
 
 The flags of 'twill server' and 'twill agent' are passed on to every server and
-agent, and those that start with --gateway- to every gateway. The kubeconfig is
+agent, and those that start with --gateway- to every gateway. Those that fit only
+one machine, such as --token and --node-ip, are refused. The kubeconfig is
 read for the API server's address. Nothing is contacted.`,
 		Example: "  twill manifest --image registry.example.com/twill:v1 | kubectl apply -f -",
 	}

@@ -29,7 +29,7 @@ func addGatewayManifestFlags(flags *pflag.FlagSet, s *manifest.Settings) (collec
 	}), "selector", "the labels of the nodes that may run gateways")
 	own.Var(single(&g.FrontType, "type", parseServiceType), "front-type", "the shared front's Service: LoadBalancer, NodePort or ClusterIP (default LoadBalancer)")
 	own.Var(single(&g.FrontPort, "port", parsePort), "front-port", "the shared front's port for Tunneling (default 443)")
-	own.BoolVar(&g.BoundSecrets, "bound-secrets", false, "give it no rights to Secrets but those that you bind in a namespace")
+	own.BoolVar(&g.BoundSecrets, "bound-secrets", false, "give the gateway no rights to Secrets but those that you bind in a namespace")
 	passedOn := pflag.NewFlagSet("", pflag.ContinueOnError)
 	parsed := addGatewayFlags(passedOn)
 	var passed passedFlags

@@ -21,8 +21,8 @@ func addWindowsManifestFlags(flags *pflag.FlagSet, s *manifest.Settings) (collec
 	agent.Var(single(&binDir, "dir", parsePath), "windows-cni-bin-dir", "--cni-bin-dir for Windows nodes")
 	agent.Var(single(&confDir, "dir", parsePath), "windows-cni-conf-dir", "--cni-conf-dir for Windows nodes")
 	agent.BoolVar(&p.Enabled, "windows-kube-proxy", false, "run each Windows node's own kube-proxy.exe, by 'twill kube-proxy'")
-	proxy.Var(single(&p.Program, "file", parsePath), "windows-kube-proxy-program", "where those nodes have kube-proxy.exe")
-	proxy.Var(single(&p.Kubeconfig, "file", parsePath), "windows-kube-proxy-kubeconfig", "where those nodes have its kubeconfig")
+	proxy.Var(single(&p.Program, "file", parsePath), "windows-kube-proxy-program", "where Windows nodes have kube-proxy.exe")
+	proxy.Var(single(&p.Kubeconfig, "file", parsePath), "windows-kube-proxy-kubeconfig", "where Windows nodes have kube-proxy's kubeconfig")
 	proxy.Var(listValue[string]{target: &p.Args, kind: "argument", parse: parseText, split: whole},
 		"windows-kube-proxy-arg", "a further argument for kube-proxy.exe; can be repeated")
 	agent.AddFlagSet(proxy)

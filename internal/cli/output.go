@@ -14,12 +14,19 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
+
+// outputFlag knows what its command prints as JSON, whose fields every later release must keep.
+type outputFlag struct {
+	pflag.Value
+	result reflect.Type
+}
 
 // reporting makes cmd fetch a result, and print it as text or, with -o json, as it is.
 func reporting[T any](cmd *cobra.Command, fetch func(ctx context.Context, args []string) (T, error), text func(*printer, T)) *cobra.Command {
 	format := "text"
-	cmd.Flags().VarP(single(&format, "format", parseFormat), "output", "o", "text or json")
+	cmd.Flags().VarP(outputFlag{single(&format, "format", parseFormat), reflect.TypeFor[T]()}, "output", "o", "text or json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		result, err := fetch(cmd.Context(), args)
 		if err != nil {

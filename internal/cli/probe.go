@@ -13,5 +13,5 @@ func newProbeCommand(g *globals) *cobra.Command {
 		}}
 	}
 	return group("probe", "Check the running twill, for a kubelet or a service manager",
-		probe("live", "Succeed if it answers", false), probe("ready", "Succeed if pods can start", true))
+		probe("live", "Succeed if the running twill answers", false), probe("ready", "Succeed if pods can start", true))
 }

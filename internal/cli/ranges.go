@@ -111,7 +111,7 @@ func printHeld(p *printer, held []v1alpha1.HeldBlock) {
 func newDeleteRangeCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "clustercidr NAME", Aliases: []string{"clustercidrs", "cc"}, Args: takes(1, 1),
-		Short: "Stop new pods from using a range, which goes with its last one (on a server)",
+		Short: "Retire a pod range: new pods stay out, and it goes when its last pod does (on a server)",
 	}
 	return reporting(cmd,
 		func(ctx context.Context, args []string) (admin.Retirement, error) {

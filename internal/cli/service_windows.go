@@ -24,8 +24,6 @@ import (
 
 func newServiceCommand(g *globals, environ []string) *cobra.Command {
 	kubeProxy := newKubeProxyCommand(g)
-	kubeProxy.Short, kubeProxy.Long = "Run 'twill kube-proxy' as the service "+service.KubeProxy.Name, ""
-	kubeProxy.Example = "  twill service install kube-proxy -- --enable-dsr=true"
 	kubeProxy.RunE = func(cmd *cobra.Command, args []string) error {
 		flags, err := serviceFlags(cmd, environ, g.dataDir)
 		if err != nil {
@@ -33,16 +31,11 @@ func newServiceCommand(g *globals, environ []string) *cobra.Command {
 		}
 		return installService(cmd, service.KubeProxy, g.dataDir, slices.Concat(flags, []string{"--"}, args), pki.Token{})
 	}
-	return group("service", "Run twill as a Windows service",
-		group("install", "Start a command now, at each boot and after a failure; again, to change its flags", newInstallAgentCommand(g, environ), kubeProxy),
-		newServiceUninstallCommand())
+	return describeService(newInstallAgentCommand(g, environ), kubeProxy, newServiceUninstallCommand())
 }
 
 func newInstallAgentCommand(g *globals, environ []string) *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "agent", Short: "Run 'twill agent' as the service " + service.Agent.Name, Args: takes(0, 0),
-		Example: "  twill service install agent --server https://203.0.113.7:7350 --token TW1...",
-	}
+	cmd := &cobra.Command{Args: takes(0, 0)}
 	access, tokenFlags, node := addAgentFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		token, err := tokenFlags.read()
@@ -159,9 +152,7 @@ func installService(cmd *cobra.Command, s service.Service, dataDir string, args 
 }
 
 func newServiceUninstallCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use: "uninstall [agent|kube-proxy]", Short: "Stop and remove one service or both; the network and the state stay", Args: takes(0, 1),
-	}
+	cmd := &cobra.Command{Args: takes(0, 1)}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		chosen := slices.DeleteFunc(slices.Clone(service.All), func(s service.Service) bool { return len(args) > 0 && s.Command != args[0] })
 		if len(chosen) == 0 {

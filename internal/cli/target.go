@@ -28,9 +28,9 @@ type target struct {
 func addTargetFlags(cmd *cobra.Command, g *globals) *target {
 	t := &target{globals: g, command: cmd}
 	flags := cmd.Flags()
-	flags.Var(single(&t.node, "name", model.ParseNodeName), "node", "ask this node, through a server")
+	flags.Var(single(&t.node, "name", model.ParseNodeName), "node", "the node to ask in place of this one; it works on a server, or through Kubernetes")
 	flags.Var(single(&t.kubeconfig, "file", parsePath), "kubeconfig", "ask through this cluster (default: as kubectl does, unless twill is on this machine)")
-	flags.Var(single(&t.kubeContext, "name", parseText), "context", "that kubeconfig's context (default: its current one)")
+	flags.Var(single(&t.kubeContext, "name", parseText), "context", "the context to use in --kubeconfig (default: its current one)")
 	return t
 }
 
