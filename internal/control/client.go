@@ -207,7 +207,7 @@ func (s Session) receive(stream pb.Control_SessionClient, epoch pki.Epoch, calls
 		if err != nil {
 			return err
 		}
-		if message.GetBody() == nil && s.OnAnswer != nil {
+		if wire.IsSignOfLife(message) && s.OnAnswer != nil {
 			s.OnAnswer()
 		}
 		if call := message.GetCall(); call != nil && s.OnCall != nil {

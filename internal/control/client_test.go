@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/twillnet/twill/internal/model"
 	"github.com/twillnet/twill/internal/wake"
@@ -111,5 +112,23 @@ func TestWatch(t *testing.T) {
 				t.Errorf("%s: got %v after %v", name, err, time.Since(start))
 			}
 		})
+	}
+}
+
+// The agent would take a standby for current, though it has not answered.
+func TestAMessageOfALaterReleaseIsNoSignOfLife(t *testing.T) {
+	later := new(pb.ServerMessage)
+	later.ProtoReflect().SetUnknown(protowire.AppendBytes(protowire.AppendTag(nil, 99, protowire.BytesType), nil))
+	s := goodServer()
+	s.script = []*pb.ServerMessage{welcome(wire.Version), later, {}, update(&pb.Update{})}
+	ctx, stop := context.WithTimeout(t.Context(), patience)
+	defer stop()
+	answers, updated := 0, false
+	_ = s.dialer(s.start(t).address).Run(ctx, Session{
+		Presence: func() model.Presence { return model.Presence{} }, OnWelcome: func(Welcome) {},
+		OnAnswer: func() { answers++ }, OnUpdate: func(model.Update) { updated = true; stop() },
+	})
+	if answers != 1 || !updated {
+		t.Errorf("one sign of life was taken for %d, and the session went on: %v", answers, updated)
 	}
 }

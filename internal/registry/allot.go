@@ -158,8 +158,8 @@ func (r *Registry) carryOut(ctx context.Context, layout row[Layout], n Node, a i
 // confirmLayout follows the taking of blocks. Whoever deletes a range writes first and then looks
 // for its blocks. This goes the other way round, so at least one of the two sees the other.
 func (r *Registry) confirmLayout(ctx context.Context, layout row[Layout]) error {
-	_, version, err := read[Layout](ctx, r.store, layoutName)
-	if err != nil || version == layout.version {
+	_, stored, err := read[Layout](ctx, r.store, layoutName)
+	if err != nil || stored.Version == layout.version {
 		return err
 	}
 	return r.layout.settle(ctx, layoutName, layout.version, store.ErrConflict)

@@ -21,7 +21,6 @@ import (
 	"github.com/twillnet/twill/internal/ipam"
 	"github.com/twillnet/twill/internal/model"
 	"github.com/twillnet/twill/internal/pki"
-	"github.com/twillnet/twill/internal/statefile"
 	"github.com/twillnet/twill/internal/store"
 )
 
@@ -121,6 +120,7 @@ func Open(ctx context.Context, o Options) (*Registry, error) {
 		servers: newTable[Server](o.Store, kindServer), departures: newTable[Departure](o.Store, kindDeparture),
 	}
 	r.followSupply(o)
+	r.nodes.amends, r.layout.amends = true, true
 	r.endpoints = newTable[apiService](o.Store, kindAPI)
 	r.endpoints.only, r.endpoints.onChange = endpointsName, func(_, _ *apiService) { r.supply.changed() }
 	if o.ServersChanged != nil {
@@ -167,7 +167,7 @@ func (r *Registry) tables() []mirror {
 // found writes whatever the cluster still lacks. The layout goes last, and marks
 // the cluster as complete.
 func (r *Registry) found(ctx context.Context, choose func(*Layout) (Layout, error)) error {
-	stored, version, err := read[Layout](ctx, r.layout.source, layoutName)
+	stored, record, err := read[Layout](ctx, r.layout.source, layoutName)
 	if err != nil {
 		return err
 	}
@@ -195,7 +195,7 @@ func (r *Registry) found(ctx context.Context, choose func(*Layout) (Layout, erro
 	} else if reflect.DeepEqual(*stored, layout) {
 		return nil
 	}
-	err = write(ctx, r.store, store.Record{Kind: kindCluster, Name: layoutName, Version: version}, layout)
+	err = write(ctx, r.store, record, layout)
 	if stored != nil && errors.Is(err, store.ErrNoQuorum) { // this server may be the one that makes it
 		r.log.Warn("the ranges stay as they are stored: restart this server once there is a quorum")
 		return nil
@@ -203,20 +203,22 @@ func (r *Registry) found(ctx context.Context, choose func(*Layout) (Layout, erro
 	return err
 }
 
-func read[T any](ctx context.Context, s store.Reader, name string) (*T, store.Version, error) {
+func read[T any](ctx context.Context, s store.Reader, name string) (*T, store.Record, error) {
 	record, err := s.Get(ctx, kindCluster, name)
+	record.Kind, record.Name = kindCluster, name
 	if errors.Is(err, store.ErrNotFound) {
-		return nil, "", nil
+		return nil, record, nil
 	}
 	if err != nil {
-		return nil, "", err
+		return nil, record, err
 	}
 	value, err := decode[T](record)
-	return &value, record.Version, err
+	return &value, record, err
 }
 
+// write puts value in the place of a record as it was read, or of one that has only a kind and a name.
 func write[T any](ctx context.Context, s store.Store, record store.Record, value T) (err error) {
-	if record.Value, err = statefile.Encode(Format, value); err == nil {
+	if record.Value, err = encode(value, record.Value); err == nil {
 		_, err = s.Put(ctx, record)
 	}
 	return err

@@ -1,12 +1,12 @@
 package registry
 
 import (
+	"encoding/json"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/twillnet/twill/internal/pki"
-	"github.com/twillnet/twill/internal/statefile"
 	"github.com/twillnet/twill/internal/store"
 )
 
@@ -22,7 +22,7 @@ func Revive(records []store.Record, now time.Time) (Revival, error) {
 	var revival Revival
 	var hasLayout bool
 	for _, record := range records {
-		_, err := decode[struct{}](record)
+		_, err := decode[json.RawMessage](record)
 		switch {
 		case err != nil:
 		case record.Kind == kindServer:
@@ -55,7 +55,7 @@ func reviveNode(record store.Record) ([]byte, error) {
 		return nil, err
 	}
 	n.Revision = newRevision()
-	return statefile.Encode(Format, n)
+	return encode(n, record.Value)
 }
 
 func reviveCA(record store.Record, now time.Time) ([]byte, pki.Pin, error) {
@@ -68,6 +68,6 @@ func reviveCA(record store.Record, now time.Time) ([]byte, pki.Pin, error) {
 	if err != nil {
 		return nil, pki.Pin{}, err
 	}
-	value, err := statefile.Encode(Format, stored)
+	value, err := encode(stored, record.Value)
 	return value, ca.Pin(), err
 }

@@ -20,6 +20,8 @@ const Format = 1
 type row[T any] struct {
 	value   T
 	version store.Version
+	// stored is the record itself, in a table that amends.
+	stored string
 }
 
 // table mirrors the records of one kind. Only the store's watch changes the
@@ -31,6 +33,9 @@ type table[T any] struct {
 	kind   store.Kind
 	// only, unless empty, is the one record that is of this type.
 	only string
+	// amends says that a write changes a part of a record, and so keeps the fields that only a later
+	// release knows. Other records are replaced whole, by a server that speaks for all of one.
+	amends bool
 	// onChange, if set, sees each change before any writer does. before or
 	// after is nil for a record that is new or gone.
 	onChange func(before, after *T)
@@ -123,7 +128,11 @@ func (t *table[T]) apply(events []store.Event) error {
 			if err != nil {
 				return unreadableError{err}
 			}
-			t.rows[e.Name], after = row[T]{value, e.Version}, &value
+			now := row[T]{value: value, version: e.Version}
+			if t.amends {
+				now.stored = string(e.Value)
+			}
+			t.rows[e.Name], after = now, &value
 		}
 		if t.onChange != nil {
 			t.onChange(before, after)
@@ -136,6 +145,14 @@ func (t *table[T]) apply(events []store.Event) error {
 
 func decode[T any](r store.Record) (T, error) {
 	return statefile.Decode[T](fmt.Sprintf("the stored record %s/%s", r.Kind, r.Name), r.Value, Format)
+}
+
+// encode keeps what this release does not know of old, which is empty for a record that is new or replaced whole.
+func encode[T any](value T, old []byte) ([]byte, error) {
+	if len(old) == 0 {
+		return statefile.Encode(Format, value)
+	}
+	return statefile.Reencode(Format, value, old)
 }
 
 func (t *table[T]) get(name string) (row[T], bool) {
@@ -172,7 +189,8 @@ func (t *table[T]) count() int {
 
 // put replaces a version of a record, or creates it for the empty version.
 func (t *table[T]) put(ctx context.Context, name string, value T, replaces store.Version) error {
-	data, err := statefile.Encode(Format, value)
+	old, _ := t.get(name) // if that is not the version, the store refuses the write
+	data, err := encode(value, []byte(old.stored))
 	if err != nil {
 		return err
 	}

@@ -175,6 +175,8 @@ func (r *Registry) CheckToken(ctx context.Context, id pki.TokenID, secret string
 		return Refuse(ReasonUnauthenticated, "the server does not accept this token, which is mistyped, revoked or rotated: %s", cure)
 	case token.Expired(now):
 		return Refuse(ReasonUnauthenticated, "the token expired at %s: %s", token.Expires.UTC().Format(time.RFC3339), cure)
+	case token.Role != pki.RoleNode && token.Role != pki.RoleServer: // a later release may have roles with fewer rights
+		return Refuse(ReasonUnauthenticated, "this token has the role %.40q, which admits no machine here: %s", token.Role, cure)
 	case role == pki.RoleServer && token.Role != role:
 		return Refuse(ReasonUnauthenticated, "this is a token for agents, which cannot add a server: %s, or run 'twill agent'", cure)
 	}

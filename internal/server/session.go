@@ -190,8 +190,10 @@ func (s *session) receive(ctx context.Context, w *watcher) error {
 			s.hub.setReport(w, wire.DecodeReport(report))
 			continue
 		}
-		if message.GetPresence() == nil {
+		if wire.IsSignOfLife(message) {
 			wake.Nudge(s.asked)
+		}
+		if message.GetPresence() == nil {
 			continue
 		}
 		presence, err := wire.DecodePresence(message.GetPresence())

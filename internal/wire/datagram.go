@@ -18,7 +18,8 @@ import (
 	"github.com/twillnet/twill/internal/model"
 )
 
-// Version is that of both the datagrams and the control protocol.
+// Version is that of both the datagrams and the control protocol. It is the least that a receiver
+// must know, so no addition raises it, and a higher one may go only to a peer that has asked for it.
 const Version = 1
 
 // NewerWarning is what to log for a datagram of KindNewer.
