@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/twillnet/twill/internal/model"
+	"github.com/twillnet/twill/internal/pki"
 )
 
 // ServerRole is a server's part in the store.
@@ -56,4 +57,6 @@ type Restoration struct {
 	Stale  bool           `json:"stale"`
 	// SetAside is where the store that was there has gone.
 	SetAside string `json:"setAside,omitempty"`
+	// Pin is that of the cluster's CA from now on.
+	Pin pki.Pin `json:"pin"`
 }

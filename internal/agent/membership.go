@@ -199,7 +199,7 @@ func (m *membership) adopt(access Access) error {
 	case !m.joined.Load() && token.IsZero():
 		return errors.New("this machine has not joined yet, and no token is given: add --token, with the text of the file \"token\" in the server's data directory")
 	case m.joined.Load() && !token.IsZero() && token.Pin != id.Pin:
-		return fmt.Errorf("this machine is a member of another cluster than the token's: leave out the token, or remove %s to join the new one", filepath.Dir(m.path))
+		return fmt.Errorf("this machine is a member of another cluster than the token's: leave out the token, run 'twill trust-ca' with it if the cluster's CA has been replaced, or remove %s to join the new one", filepath.Dir(m.path))
 	}
 	m.token = token
 	if m.joined.Load() {

@@ -124,7 +124,7 @@ or by a key in the YAML file that --config names.`,
 		group("get", "List what the cluster has", newGetNodesCommand(g), newGetServersCommand(g), newGetRangesCommand(g)),
 		group("delete", "Remove something from the cluster", newDeleteNodeCommand(g), newDeleteServerCommand(g), newDeleteRangeCommand(g)),
 		newGatewayCommand(), newKubeconfigCommand(), newKubeProxyCommand(g),
-		newApplyCommand(g), newTokenCommand(g), newSnapshotCommand(g), newManifestCommand(g), newProbeCommand(g),
+		newApplyCommand(g), newTokenCommand(g), newTrustCACommand(g), newSnapshotCommand(g), newManifestCommand(g), newProbeCommand(g),
 		newExplainCommand(g), newUseBalancerCommand(g), newUninstallCommand(g), newVersionCommand(),
 	)
 	root.AddCommand(systemCommands(g, environ)...)

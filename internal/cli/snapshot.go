@@ -16,6 +16,7 @@ import (
 	"github.com/twillnet/twill/internal/admin"
 	"github.com/twillnet/twill/internal/agent"
 	"github.com/twillnet/twill/internal/datadir"
+	"github.com/twillnet/twill/internal/pki"
 	"github.com/twillnet/twill/internal/server"
 	"github.com/twillnet/twill/internal/snapshot"
 )
@@ -92,6 +93,8 @@ func newSnapshotListCommand(g *globals) *cobra.Command {
 
 func newSnapshotRestoreCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{Use: "restore FILE", Short: "Make this machine the only server of a snapshot's cluster; stop twill first", Args: takes(1, 1)}
+	var newCA bool
+	cmd.Flags().BoolVar(&newCA, "new-ca", false, "also replace the CA and all tokens, as after a leak; every other node then needs 'twill trust-ca'")
 	return reporting(cmd,
 		func(ctx context.Context, args []string) (admin.Restoration, error) {
 			dir, err := datadir.Open(g.dataDir)
@@ -103,7 +106,14 @@ func newSnapshotRestoreCommand(g *globals) *cobra.Command {
 			if err != nil {
 				return admin.Restoration{}, err
 			}
-			return server.Restore(ctx, dir.Path, args[0], pin)
+			done, err := server.Restore(ctx, dir.Path, args[0], pin, newCA)
+			if err != nil || pin == (pki.Pin{}) {
+				return done, err
+			}
+			if _, err := agent.TrustCA(dir.Path, done.Pin); err != nil {
+				return done, fmt.Errorf("the cluster is restored, but this node has not taken its CA (%w): run 'twill trust-ca %s'", err, done.Pin)
+			}
+			return done, nil
 		},
 		func(p *printer, r admin.Restoration) {
 			p.line("Restored the cluster as %s had it at %s, with %d nodes.", r.Server, timestamp(r.Taken), r.Nodes)
@@ -111,6 +121,10 @@ func newSnapshotRestoreCommand(g *globals) *cobra.Command {
 				p.line("The store that was here is now %s.", r.SetAside)
 			}
 			p.line("Stop any other server of the cluster, and run 'twill server' here. The others can then join it anew, without their folder \"server\".")
+			if newCA {
+				p.line("The CA and the tokens are new. On every other node, stop twill, run this, and start it without its old token:")
+				p.line("  twill trust-ca %s", r.Pin)
+			}
 			if r.Stale {
 				p.warn("%s had no quorum then, so another server's snapshot may have later changes", r.Server)
 			}

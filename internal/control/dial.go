@@ -102,7 +102,7 @@ func (d *Dialer) Dial(ctx context.Context, protocol Protocol) (*Conn, error) {
 	}
 	d.behindProxy.Store(err == nil || errors.Is(err, ErrOtherServer))
 	if errors.Is(err, pki.ErrForeign) {
-		return nil, &Refusal{Message: fmt.Sprintf("the server at %s has another CA than the one that the token names: check --server, and use a token of that server", d.Address)}
+		return nil, &Refusal{Message: fmt.Sprintf("the server at %s has another CA than the one that the token names: check --server, and use a token of that server or, if the cluster's CA has been replaced, run 'twill trust-ca'", d.Address)}
 	}
 	return conn, err
 }

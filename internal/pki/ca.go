@@ -62,7 +62,7 @@ type StoredAuthority struct {
 }
 
 // NewAuthority makes the CA of a new cluster. It never expires: every token and
-// node pins it, so its end would be the end of the cluster.
+// node pins it, so its end would mean a visit to every node.
 func NewAuthority() (StoredAuthority, error) {
 	key := NewKey()
 	template := &x509.Certificate{

@@ -79,6 +79,19 @@ func TestTokenAsPeoplePasteIt(t *testing.T) {
 	}
 }
 
+func TestPinAsPeoplePasteIt(t *testing.T) {
+	token := NewToken(Pin{0xab, 31: 1})
+	pin := token.Pin.String()
+	for text, valid := range map[string]bool{
+		pin: true, strings.ToUpper(pin[:9]) + "\n " + pin[9:]: true, token.Reveal(): true,
+		"": false, pin[1:]: false, pin + "0": false, "x" + pin[1:]: false, Pin{}.String(): false, token.Reveal()[:90]: false,
+	} {
+		if got, err := ParsePin(text); (err == nil) != valid || valid && got != token.Pin {
+			t.Errorf("%q gave %s, %v", text, got, err)
+		}
+	}
+}
+
 func TestTokenKeepsItsSecretOutOfLogs(t *testing.T) {
 	token := NewToken(Pin{})
 	var out bytes.Buffer

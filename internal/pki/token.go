@@ -25,6 +25,19 @@ func (p *Pin) UnmarshalText(text []byte) error {
 	return err
 }
 
+func (p Pin) String() string { return hex.EncodeToString(p[:]) }
+
+// ParsePin reads a pin, or takes it from a token. Its errors never repeat the text.
+func ParsePin(s string) (pin Pin, _ error) {
+	if token, err := ParseToken(s); err == nil {
+		return token.Pin, nil
+	}
+	if pin.UnmarshalText([]byte(strings.Join(strings.Fields(s), ""))) != nil || pin == (Pin{}) {
+		return Pin{}, errors.New("that is neither the pin of a CA, which has 64 hex digits, nor a whole token: copy the file \"token\" from a server's data directory")
+	}
+	return pin, nil
+}
+
 // TokenID is the public part of a token, by which it is listed and revoked.
 type TokenID string
 
@@ -70,7 +83,7 @@ func ParseToken(s string) (Token, error) {
 
 // Reveal returns the whole token. It is not String, so that no log prints it by accident.
 func (t Token) Reveal() string {
-	return "TW1" + hex.EncodeToString(t.Pin[:]) + "::" + string(t.ID) + "." + t.Secret
+	return "TW1" + t.Pin.String() + "::" + string(t.ID) + "." + t.Secret
 }
 
 // IsZero reports whether no token was given.

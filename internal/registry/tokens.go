@@ -42,8 +42,8 @@ type TokenSpec struct {
 	isDefault bool
 }
 
-func (r *Registry) mint(spec TokenSpec) (pki.Token, Token) {
-	token := pki.NewToken(r.ca.Pin())
+func mint(pin pki.Pin, spec TokenSpec) (pki.Token, Token) {
+	token := pki.NewToken(pin)
 	hash := sha256.Sum256([]byte(token.Secret)) // the secret has 128 bits, so it needs no slow hash
 	record := Token{ID: token.ID, Role: spec.Role, SecretHash: hash[:], Description: spec.Description, Created: time.Now()}
 	if spec.Lifetime > 0 {
@@ -61,7 +61,7 @@ func (r *Registry) foundTokens(ctx context.Context) error {
 		if _, ok := r.DefaultToken(role); ok {
 			continue
 		}
-		_, record := r.mint(TokenSpec{Role: role, isDefault: true})
+		_, record := mint(r.ca.Pin(), TokenSpec{Role: role, isDefault: true})
 		if err := write(ctx, r.store, store.Record{Kind: kindToken, Name: string(record.ID)}, record); err != nil {
 			return err
 		}
@@ -92,7 +92,7 @@ func (r *Registry) DefaultToken(role pki.Role) (pki.Token, bool) {
 // CreateToken makes a token. Its secret cannot be had again.
 func (r *Registry) CreateToken(ctx context.Context, spec TokenSpec) (token pki.Token, record Token, err error) {
 	err = retry(func() error {
-		token, record = r.mint(spec)
+		token, record = mint(r.ca.Pin(), spec)
 		return r.tokens.put(ctx, string(token.ID), record, "")
 	})
 	return token, record, err

@@ -24,7 +24,7 @@ import (
 
 // Restore makes a data directory that of the only server of a snapshot's cluster. The caller must have
 // locked it. nodePin is that of its agent's cluster, or zero. Any store that is there is set aside.
-func Restore(ctx context.Context, dataDir, path string, nodePin pki.Pin) (admin.Restoration, error) {
+func Restore(ctx context.Context, dataDir, path string, nodePin pki.Pin, newCA bool) (admin.Restoration, error) {
 	taken, err := snapshot.Load(path)
 	if err != nil {
 		return admin.Restoration{}, err
@@ -34,7 +34,12 @@ func Restore(ctx context.Context, dataDir, path string, nodePin pki.Pin) (admin.
 		return admin.Restoration{}, fmt.Errorf("%s cannot be restored: %w", path, err)
 	}
 	if nodePin != (pki.Pin{}) && nodePin != revival.Pin {
-		return admin.Restoration{}, fmt.Errorf("this machine is a node of another cluster than the snapshot's: check the file, or remove %s to leave that one", filepath.Join(dataDir, "agent"))
+		return admin.Restoration{}, fmt.Errorf("this machine is a node of another cluster than the snapshot's: check the file, which must be from after any change of CA, or remove %s to leave that one", filepath.Join(dataDir, "agent"))
+	}
+	if newCA {
+		if revival, err = revival.WithNewCA(); err != nil {
+			return admin.Restoration{}, err
+		}
 	}
 	old, _ := statefile.Load[self](selfPath(dataDir), registry.Format) // it may be what is damaged
 
@@ -43,7 +48,7 @@ func Restore(ctx context.Context, dataDir, path string, nodePin pki.Pin) (admin.
 	if err := cmp.Or(os.RemoveAll(draft), fill(ctx, draft, revival.Records)); err != nil {
 		return admin.Restoration{}, errors.Join(err, os.RemoveAll(draft))
 	}
-	done := admin.Restoration{Taken: taken.Taken, Server: taken.Server, Nodes: revival.Nodes, Stale: taken.Stale}
+	done := admin.Restoration{Taken: taken.Taken, Server: taken.Server, Nodes: revival.Nodes, Stale: taken.Stale, Pin: revival.Pin}
 	if _, err := os.Stat(etcdDir(dataDir)); err == nil {
 		done.SetAside = etcdDir(dataDir) + ".before-" + time.Now().UTC().Format("20060102T150405.000Z")
 		if err := os.Rename(etcdDir(dataDir), done.SetAside); err != nil {
