@@ -10,7 +10,6 @@ import (
 	"github.com/twillnet/twill/internal/kube/inquiries"
 	"github.com/twillnet/twill/internal/kube/manifest"
 	"github.com/twillnet/twill/internal/model"
-	"github.com/twillnet/twill/internal/survey"
 )
 
 // reportUnanswered says what Kubernetes alone can tell, where a question has reached no twill server. Other errors pass.
@@ -28,7 +27,7 @@ func reportUnanswered(ctx context.Context, t *target, cause error) (diagnose.Rep
 	if err == nil && unreachable && len(report.Findings) == 0 && (len(report.Nodes) == 0 || t.node != "") {
 		return diagnose.Report{}, cause // a failing API server must not pass for a healthy cluster
 	}
-	report.Unknown = append(report.Unknown, diagnose.Unknown{Check: "twill's own tests", Nodes: []model.NodeName{}, Why: survey.Printable(cause.Error())})
+	report.Unknown = append(report.Unknown, diagnose.Unknown{Check: "twill's own tests", Nodes: []model.NodeName{}, Why: model.OneLine(cause.Error())})
 	return report, err
 }
 

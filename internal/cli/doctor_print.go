@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -21,19 +19,19 @@ var errFaults = errors.New("faults were found")
 
 func printReport(p *printer, r diagnose.Report) {
 	for _, f := range r.Findings {
-		p.line("FAULT %s: %s", inert(string(f.Code)), inert(f.Summary))
+		p.line("FAULT %s: %s", f.Code, f.Summary)
 		for _, line := range f.Evidence {
-			p.line("  - %s", inert(line))
+			p.line("  - %s", line)
 		}
-		p.line("  Cure: %s", inert(f.Cure))
+		p.line("  Cure: %s", f.Cure)
 		for _, s := range f.Symptoms {
-			p.line("  Symptom %s: %s", inert(string(s.Code)), inert(s.Summary))
+			p.line("  Symptom %s: %s", s.Code, s.Summary)
 		}
 		p.line("")
 	}
 	for _, u := range r.Unknown {
 		where := diagnose.NameSome(u.Nodes)
-		p.line("%s", inert(fmt.Sprintf("UNKNOWN %s%s: %s", u.Check, either(where != "", " on "+where, ""), u.Why)))
+		p.line("UNKNOWN %s%s: %s", u.Check, either(where != "", " on "+where, ""), u.Why)
 	}
 	if len(r.Unknown) > 0 {
 		p.line("")
@@ -53,16 +51,6 @@ func printReport(p *printer, r diagnose.Report) {
 
 func counted(n int, noun string) string {
 	return fmt.Sprintf("%d %s%s", n, noun, either(n == 1, "", "s"))
-}
-
-// inert keeps what other machines have said from steering the terminal.
-func inert(text string) string {
-	return strings.Map(func(r rune) rune {
-		if !unicode.IsPrint(r) {
-			return ' '
-		}
-		return r
-	}, text)
 }
 
 // showProgress says on standard error what is going on, until stop is called. A script that asks for JSON hears nothing.

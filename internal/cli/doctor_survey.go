@@ -8,6 +8,7 @@ import (
 	"github.com/twillnet/twill/internal/config"
 	"github.com/twillnet/twill/internal/diagnose"
 	"github.com/twillnet/twill/internal/kube/preflight"
+	"github.com/twillnet/twill/internal/model"
 	"github.com/twillnet/twill/internal/survey"
 )
 
@@ -34,7 +35,7 @@ func surveyFile(ctx context.Context, path string, stdin io.Reader) (diagnose.Rep
 	}
 	facts, err := preflight.Parse(ctx, text)
 	if err != nil {
-		return diagnose.Report{}, fmt.Errorf("%s: %w", either(path == "-", "standard input", survey.Printable(path)), err)
+		return diagnose.Report{}, fmt.Errorf("%s: %w", either(path == "-", "standard input", model.OneLine(path)), err)
 	}
 	return survey.Examine(facts), nil
 }

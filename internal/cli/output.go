@@ -15,6 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/twillnet/twill/internal/model"
 )
 
 // outputFlag knows what its command prints as JSON, whose fields every later release must keep.
@@ -65,7 +67,7 @@ type printer struct {
 func (p *printer) line(format string, args ...any) {
 	for i, arg := range args {
 		if reflect.ValueOf(arg).Kind() == reflect.String {
-			args[i] = inert(fmt.Sprint(arg))
+			args[i] = model.Printable(fmt.Sprint(arg))
 		}
 	}
 	_, _ = fmt.Fprintf(p.out, format+"\n", args...)
@@ -74,7 +76,7 @@ func (p *printer) line(format string, args ...any) {
 // row writes a line of a table, with a dash for each empty cell.
 func (p *printer) row(cells ...string) {
 	for i := range cells {
-		cells[i] = cmp.Or(inert(cells[i]), "-")
+		cells[i] = cmp.Or(model.Printable(cells[i]), "-")
 	}
 	_, _ = fmt.Fprintln(p.out, strings.Join(cells, "\t"))
 }

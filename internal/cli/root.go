@@ -21,6 +21,7 @@ import (
 	"github.com/twillnet/twill/internal/config"
 	"github.com/twillnet/twill/internal/datadir"
 	"github.com/twillnet/twill/internal/hns"
+	"github.com/twillnet/twill/internal/model"
 	"github.com/twillnet/twill/internal/version"
 )
 
@@ -69,7 +70,7 @@ var tokenSecret = regexp.MustCompile(`(?i)(tw1[0-9a-f]{64}:*|\b[a-z0-9]{6}\.[a-z
 // complaint is the line that a failed command prints. It may quote other machines.
 func complaint(root *cobra.Command, err error) string {
 	name := root.DisplayName()
-	return name + ": " + inert(strings.ReplaceAll(oneLine(err), "'twill --help'", "'"+name+" --help'"))
+	return name + ": " + model.Printable(strings.ReplaceAll(oneLine(err), "'twill --help'", "'"+name+" --help'"))
 }
 
 func oneLine(err error) string {

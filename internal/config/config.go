@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"github.com/twillnet/twill/internal/model"
 )
 
 // SecretAnnotation marks a flag whose value no error may show. Only the
@@ -45,7 +47,7 @@ func Apply(flags *pflag.FlagSet, environ []string, known func(key string) bool) 
 		return fmt.Errorf("--%s: %w", fileFlag, err)
 	}
 	if err := applyFile(vocabulary{flags: flags, known: known}, text); err != nil {
-		return fmt.Errorf("%s: %w", oneLine(path), err)
+		return fmt.Errorf("%s: %w", model.OneLine(path), err)
 	}
 	return nil
 }
@@ -147,7 +149,7 @@ func set(flags *pflag.FlagSet, flag *pflag.Flag, value string) error {
 	if number, ok := err.(*strconv.NumError); ok { //nolint:errorlint // see above
 		return fmt.Errorf("invalid value for %s (%w): write a plain number that fits %s", flag.Name, number.Err, flag.Value.Type())
 	}
-	return fmt.Errorf("invalid value for %s: %s", flag.Name, oneLine(err.Error()))
+	return fmt.Errorf("invalid value for %s: %s", flag.Name, model.OneLine(err.Error()))
 }
 
 func plainBool(value string) string {

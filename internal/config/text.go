@@ -14,6 +14,8 @@ import (
 	"golang.org/x/text/encoding/charmap"
 	textunicode "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/twillnet/twill/internal/model"
 )
 
 // CleanText undoes what pasting adds: byte order marks, zero-width characters,
@@ -50,7 +52,7 @@ var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u0085", "\n", "\u
 // that end in "\n". A missing file gives an error that matches fs.ErrNotExist.
 func ReadText(path string, limit int64) (string, error) {
 	data, err := readAtMost(path, limit+1)
-	return textOf(oneLine(path), data, err, limit)
+	return textOf(model.OneLine(path), data, err, limit)
 }
 
 // ReadInput is ReadText for standard input.
@@ -93,14 +95,4 @@ func decode(data []byte) (text string, ok bool) {
 	data, _, err := transform.Bytes(textunicode.BOMOverride(unmarked.NewDecoder()), data)
 	text = lineEnds.Replace(string(data))
 	return text, err == nil && !strings.ContainsRune(text, 0)
-}
-
-// oneLine makes text from outside fit in an error message.
-func oneLine(s string) string {
-	const longest = 300
-	runes := []rune(strings.Join(strings.FieldsFunc(s, unicode.IsControl), " "))
-	if len(runes) > longest {
-		return string(runes[:longest/2]) + "…" + string(runes[len(runes)-longest/2:])
-	}
-	return string(runes)
 }

@@ -26,7 +26,7 @@ func (e *Exam) Confine(node model.NodeName, isMember func(model.NodeName) bool) 
 	e.Problems, e.Gaps, e.APIServers = atMost(e.Problems, maxListed), atMost(e.Gaps, maxListed), atMost(e.APIServers, maxListed)
 	e.Servers, e.Twins = atMost(e.Servers, model.MaxServers), atMost(e.Twins, MaxPeers)
 	h.Addresses, h.Networks, h.Rivals, h.CNIMissing = atMost(h.Addresses, maxListed), atMost(h.Networks, maxListed), atMost(h.Rivals, maxListed), atMost(h.CNIMissing, maxTrials)
-	h.ForwardFilters, h.InputFilters, h.OutputFilters = atMost(h.ForwardFilters, maxEvidence), atMost(h.InputFilters, maxEvidence), atMost(h.OutputFilters, maxEvidence)
+	h.ForwardFilters, h.InputFilters, h.OutputFilters = atMost(h.ForwardFilters, MaxEvidence), atMost(h.InputFilters, MaxEvidence), atMost(h.OutputFilters, MaxEvidence)
 	if p := h.KubeProxy; p != nil {
 		p.ClusterCIDRs = atMost(p.ClusterCIDRs, maxTrials)
 	}

@@ -12,7 +12,7 @@ import (
 
 // These keep a finding readable in a large cluster. Its Nodes stay whole.
 const (
-	maxEvidence = 8
+	MaxEvidence = 8
 	maxNamed    = 4
 )
 
@@ -177,13 +177,13 @@ func merge(faults []fault) Finding {
 			finding.Nodes = append(finding.Nodes, f.at)
 		}
 		for _, line := range f.evidence {
-			if !said[line] && len(said) < maxEvidence {
+			if !said[line] && len(said) < MaxEvidence {
 				finding.Evidence = append(finding.Evidence, line)
 			}
 			said[line] = true
 		}
 	}
-	if more := len(said) - maxEvidence; more > 0 {
+	if more := len(said) - MaxEvidence; more > 0 {
 		finding.Evidence = append(finding.Evidence, fmt.Sprintf("and %d more", more))
 	}
 	finding.Nodes = slices.Compact(slices.Sorted(slices.Values(finding.Nodes)))

@@ -227,7 +227,7 @@ func TestAFindingStaysShortInALargeCluster(t *testing.T) {
 	if len(findings) != 1 || findings[0].Code != ServerUDPClosed || len(findings[0].Symptoms) != 2 {
 		t.Fatalf("got %d findings, the first %s with %d symptoms", len(findings), findings[0].Code, len(findings[0].Symptoms))
 	}
-	if s := findings[0].Symptoms[0]; len(s.Nodes) != size-1 || len(s.Evidence) != maxEvidence+1 || !strings.Contains(s.Summary, "and 4995 more") {
+	if s := findings[0].Symptoms[0]; len(s.Nodes) != size-1 || len(s.Evidence) != MaxEvidence+1 || !strings.Contains(s.Summary, "and 4995 more") {
 		t.Errorf("the symptom %q has %d nodes and %d lines of evidence", s.Summary, len(s.Nodes), len(s.Evidence))
 	}
 }

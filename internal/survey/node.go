@@ -183,7 +183,7 @@ func (n *node) cloud() string {
 }
 
 func (n *node) describe() diagnose.Node {
-	d := diagnose.Node{Name: n.Name, Tested: true, Windows: n.windows(), Zone: Printable(n.Labels["topology.kubernetes.io/zone"])}
+	d := diagnose.Node{Name: n.Name, Tested: true, Windows: n.windows(), Zone: model.OneLine(n.Labels["topology.kubernetes.io/zone"])}
 	for _, addr := range n.Internal {
 		d.Local = append(d.Local, netip.PrefixFrom(addr, addr.BitLen()))
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/twillnet/twill/internal/diagnose"
 	"github.com/twillnet/twill/internal/model"
 )
 
@@ -125,7 +126,7 @@ func TestFiveThousandFaultyNodesGiveAShortReport(t *testing.T) {
 		t.Fatalf("got %.500s", outline(report.Findings))
 	}
 	for _, f := range report.Findings {
-		if len(f.Nodes) != 5000 || len(f.Evidence) != maxEvidence+1 {
+		if len(f.Nodes) != 5000 || len(f.Evidence) != diagnose.MaxEvidence+1 {
 			t.Errorf("%s has %d nodes and %d lines", f.Code, len(f.Nodes), len(f.Evidence))
 		}
 	}

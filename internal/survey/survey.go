@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/twillnet/twill/internal/diagnose"
 	"github.com/twillnet/twill/internal/model"
@@ -44,11 +43,6 @@ func Codes() []diagnose.Code {
 	}
 }
 
-const (
-	maxEvidence = 8
-	maxLine     = 600
-)
-
 // survey is one examination under way.
 type survey struct {
 	// nodes are in order of name, so that the report does not depend on the order of the facts.
@@ -81,7 +75,7 @@ func Examine(facts Facts) diagnose.Report {
 }
 
 func (s *survey) unknown(check string, nodes []model.NodeName, why string) {
-	s.report.Unknown = append(s.report.Unknown, diagnose.Unknown{Check: check, Nodes: distinct(nodes), Why: Printable(why)})
+	s.report.Unknown = append(s.report.Unknown, diagnose.Unknown{Check: check, Nodes: distinct(nodes), Why: model.OneLine(why)})
 }
 
 // find reports a fault, if there is evidence of it.
@@ -99,11 +93,11 @@ type evidence struct {
 // add takes a line about a node, or about none if the name is empty.
 func (e *evidence) add(about model.NodeName, format string, args ...any) {
 	e.concerns(about)
-	if len(e.lines) == maxEvidence {
+	if len(e.lines) == diagnose.MaxEvidence {
 		e.more++
 		return
 	}
-	e.lines = append(e.lines, Printable(fmt.Sprintf(format, args...)))
+	e.lines = append(e.lines, model.OneLine(fmt.Sprintf(format, args...)))
 }
 
 func (e *evidence) concerns(name model.NodeName) {
@@ -120,7 +114,7 @@ func (e evidence) finding(code diagnose.Code, summary, cure string, symptoms ...
 	if e.more > 0 {
 		e.lines = append(e.lines, fmt.Sprintf("and %d more", e.more))
 	}
-	return []diagnose.Finding{{Code: code, Nodes: distinct(e.nodes), Summary: Printable(summary), Evidence: e.lines, Cure: Printable(cure), Symptoms: symptoms}}
+	return []diagnose.Finding{{Code: code, Nodes: distinct(e.nodes), Summary: model.OneLine(summary), Evidence: e.lines, Cure: model.OneLine(cure), Symptoms: symptoms}}
 }
 
 // distinct returns a sorted copy, which is never nil.
@@ -140,13 +134,4 @@ func listed[T ~string](items []T, most int) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(texts, ", "), len(items)-most)
 	}
 	return strings.Join(texts, ", ")
-}
-
-// Printable makes text from outside one line of bounded length, which cannot steer a terminal.
-func Printable(text string) string {
-	runes := []rune(strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }), " "))
-	if len(runes) > maxLine {
-		return string(runes[:maxLine/2]) + "…" + string(runes[len(runes)-maxLine/2:])
-	}
-	return string(runes)
 }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/twillnet/twill/internal/kube/objects"
+	"github.com/twillnet/twill/internal/model"
 	"github.com/twillnet/twill/internal/survey"
 )
 
@@ -44,7 +45,7 @@ var (
 func Read(ctx context.Context, kubeconfig, kubeContext string) (survey.Facts, error) {
 	config, _, err := objects.LoadAsKubectl(kubeconfig, kubeContext)
 	if err != nil {
-		return survey.Facts{}, errors.New(survey.Printable(err.Error()))
+		return survey.Facts{}, errors.New(model.OneLine(err.Error()))
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -55,7 +56,7 @@ func Read(ctx context.Context, kubeconfig, kubeContext string) (survey.Facts, er
 		facts.Server, err = handshake(ctx, config, api.address)
 	}
 	if err != nil {
-		return facts, fmt.Errorf("cannot use the kubeconfig (%s): check that kubectl works with it", survey.Printable(cause(err)))
+		return facts, fmt.Errorf("cannot use the kubeconfig (%s): check that kubectl works with it", model.OneLine(cause(err)))
 	}
 	switch c := facts.Server.Certificate; {
 	case facts.Server.Failure != "":

@@ -46,7 +46,7 @@ func Parse(ctx context.Context, text string) (survey.Facts, error) {
 		facts, err = factsOf(documents)
 	}
 	if err != nil && ctx.Err() == nil {
-		return facts, fmt.Errorf("%s: %s", survey.Printable(err.Error()), saveAgain)
+		return facts, fmt.Errorf("%s: %s", model.OneLine(err.Error()), saveAgain)
 	}
 	return facts, ctx.Err()
 }
