@@ -88,8 +88,10 @@ func (m *Machine) SetServer(now time.Time, s Server) {
 
 // RemoveServer forgets a server.
 func (m *Machine) RemoveServer(now time.Time, id model.NodeID) {
-	m.now = now
-	m.removeRelay(id)
+	if m.now = now; m.relay(id) != nil {
+		m.removeRelay(id)
+		m.syncObservers()
+	}
 }
 
 // SetStream says whether the node has a TLS leg to a server.
