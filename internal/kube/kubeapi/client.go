@@ -56,7 +56,7 @@ func FromKubeconfig(path string) (*Client, error) {
 	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: path}
 	loaded, err := rules.Load()
 	if err != nil {
-		return nil, err
+		return nil, errors.New(objects.WithoutSecrets(err))
 	}
 	config, err := clientcmd.NewDefaultClientConfig(*loaded, nil).ClientConfig()
 	if err != nil {

@@ -6,10 +6,11 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"strings"
 
 	"k8s.io/client-go/tools/clientcmd"
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/twillnet/twill/internal/kube/objects"
 )
 
 // Credentials are a cluster's CA and a user of it, with no address and no paths of certificates.
@@ -55,9 +56,8 @@ func FromTenant(text []byte) (Credentials, error) {
 func narrow(config *clientapi.Config, err error) error {
 	if errors.Is(err, os.ErrNotExist) {
 		return err
-	} else if err != nil { // which may quote credentials
-		cause, _, _ := strings.Cut(err.Error(), " in list: ")
-		return fmt.Errorf("it is not a kubeconfig (%s): give one of the tenant's cluster", cause)
+	} else if err != nil {
+		return fmt.Errorf("it is not a kubeconfig (%s): give one of the tenant's cluster", objects.WithoutSecrets(err))
 	}
 	if len(config.Contexts) == 0 {
 		return errors.New("it is empty, or has no context: give a kubeconfig that kubectl can use")

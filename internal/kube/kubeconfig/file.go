@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/twillnet/twill/internal/kube/objects"
 	"github.com/twillnet/twill/internal/statefile"
 )
 
@@ -41,7 +42,7 @@ func Open(path, context string) (*File, error) {
 		f.config, err = clientcmd.Load(f.content)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the kubeconfig %s (%s): name one that kubectl can use", path, withoutSecrets(err))
+		return nil, fmt.Errorf("cannot read the kubeconfig %s (%s): name one that kubectl can use", path, objects.WithoutSecrets(err))
 	}
 	if context = cmp.Or(context, f.config.CurrentContext); context == "" {
 		return nil, fmt.Errorf("the kubeconfig has no current context: give --context one that it has (%s)", contextNames(f.config))

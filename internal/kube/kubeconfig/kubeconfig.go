@@ -16,6 +16,8 @@ import (
 
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/twillnet/twill/internal/kube/objects"
 )
 
 // APIServer returns the HOST:PORT that kubectl would use with these values of --kubeconfig and
@@ -26,7 +28,7 @@ func APIServer(path, context string) (string, error) {
 	rules.MigrationRules = nil // they write files
 	config, err := rules.Load()
 	if err != nil {
-		return "", fmt.Errorf("cannot read the kubeconfig (%s): name another with --kubeconfig, or %s for none", withoutSecrets(err), os.DevNull)
+		return "", fmt.Errorf("cannot read the kubeconfig (%s): name another with --kubeconfig, or %s for none", objects.WithoutSecrets(err), os.DevNull)
 	}
 	if context = cmp.Or(context, config.CurrentContext); context == "" {
 		return "", nil
@@ -44,12 +46,6 @@ func APIServer(path, context string) (string, error) {
 		return "", nil
 	}
 	return net.JoinHostPort(host, cmp.Or(u.Port(), "443")), nil
-}
-
-// withoutSecrets is needed because, for a name that occurs twice, client-go goes on to print every user's credentials.
-func withoutSecrets(err error) string {
-	cause, _, _ := strings.Cut(err.Error(), " in list: ")
-	return cause
 }
 
 func contextNames(config *api.Config) string {

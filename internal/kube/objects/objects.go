@@ -8,7 +8,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
-	"os"
 	"strings"
 	"time"
 
@@ -18,7 +17,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
 	"github.com/twillnet/twill/internal/version"
@@ -140,22 +138,4 @@ func Tell(ctx context.Context, api dynamic.Interface, of Subject, e Event) error
 		"source":         Fields{"component": FieldManager}, "firstTimestamp": now, "lastTimestamp": now, "count": int64(1),
 	})
 	return err
-}
-
-// LoadAsKubectl returns what kubectl would use with these flags, also in a pod, and the namespace there.
-func LoadAsKubectl(kubeconfig, context string) (_ *rest.Config, namespace string, _ error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath, rules.MigrationRules = kubeconfig, nil // those write files
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context})
-	config, err := loader.ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		err = os.ErrNotExist
-	}
-	if err != nil {
-		// For a name that occurs twice, client-go goes on to print every user's credentials.
-		cause, _, _ := strings.Cut(err.Error(), " in list: ")
-		return nil, "", fmt.Errorf("cannot read the kubeconfig (%s): name one with --kubeconfig and --context", cause)
-	}
-	namespace, _, _ = loader.Namespace() // it has loaded already
-	return config, namespace, nil
 }
