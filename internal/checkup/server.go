@@ -7,9 +7,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"net/url"
-	"slices"
-	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -20,6 +17,7 @@ import (
 	"github.com/twillnet/twill/internal/model"
 	"github.com/twillnet/twill/internal/pki"
 	"github.com/twillnet/twill/internal/proxy"
+	"github.com/twillnet/twill/internal/stagger"
 	"github.com/twillnet/twill/internal/udp"
 	"github.com/twillnet/twill/internal/wake"
 	"github.com/twillnet/twill/internal/wire"
@@ -36,28 +34,25 @@ func mark() int {
 // Server makes a new connection to each of a server's addresses, as a stranger, until one is good.
 // With a zero pin, any twill server will do.
 func Server(ctx context.Context, name model.NodeName, addresses []control.Address, pin pki.Pin) diagnose.ServerTrial {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	stranger, err := pki.SelfSigned(pki.NewKey())
+	if err != nil {
+		return diagnose.ServerTrial{Name: name, Address: addresses[0].String(), Port: addresses[0].Port, Reach: diagnose.ReachClosed, Failure: err.Error()}
+	}
 	trials := make([]diagnose.ServerTrial, len(addresses))
-	var trying sync.WaitGroup
-	for i, address := range addresses {
-		trying.Go(func() {
-			if wake.Sleep(ctx, time.Duration(i)*50*time.Millisecond, nil); i == 0 || ctx.Err() == nil {
-				trials[i] = tryAddress(ctx, name, address, pin)
-			}
-			if trials[i].Reach == diagnose.ReachOpen {
-				cancel()
-			}
-		})
-	}
-	trying.Wait()
-	if i := slices.IndexFunc(trials, func(t diagnose.ServerTrial) bool { return t.Reach == diagnose.ReachOpen }); i >= 0 {
-		return trials[i]
-	}
-	// That another server is at the address for all of them says nothing of this one.
-	telling := slices.DeleteFunc(slices.Clone(trials), func(t diagnose.ServerTrial) bool {
-		return t.Failure == "" || t.Failure == control.ErrOtherServer.Error()
+	open, failures := stagger.First(ctx, len(addresses), control.AddressLead, func(ctx context.Context, i int) (err error) {
+		trials[i], err = visit(ctx, &control.Dialer{Address: addresses[i], Pin: pin, Server: name, Mark: mark(), Certificate: func() *tls.Certificate { return &stranger }})
+		return err
 	})
+	if open >= 0 {
+		return trials[open]
+	}
+	var telling []diagnose.ServerTrial
+	for i, err := range failures {
+		// That another server is at the address for all of them says nothing of this one.
+		if err != nil && !errors.Is(err, control.ErrOtherServer) {
+			telling = append(telling, trials[i])
+		}
+	}
 	if len(telling) == 0 {
 		return trials[0]
 	}
@@ -68,55 +63,43 @@ func Server(ctx context.Context, name model.NodeName, addresses []control.Addres
 	return best
 }
 
-func tryAddress(ctx context.Context, name model.NodeName, address control.Address, pin pki.Pin) diagnose.ServerTrial {
-	trial := diagnose.ServerTrial{Name: name, Address: address.String(), Port: address.Port, Reach: diagnose.ReachOpen}
-	stranger, err := pki.SelfSigned(pki.NewKey())
-	var date time.Time
-	lookup := lookUp(ctx, address)
-	if err == nil {
-		dialer := &control.Dialer{Address: address, Pin: pin, Server: name, Mark: mark(), Certificate: func() *tls.Certificate { return &stranger }}
-		date, err = dialer.Visit(ctx)
-	}
-	if !date.IsZero() {
+// visit also returns the error behind a trial that has failed.
+func visit(ctx context.Context, dialer *control.Dialer) (diagnose.ServerTrial, error) {
+	trial := diagnose.ServerTrial{Name: dialer.Server, Address: dialer.Address.String(), Port: dialer.Address.Port, Reach: diagnose.ReachOpen}
+	date, err := dialer.Visit(ctx)
+	clock, isClock := errors.AsType[*pki.ClockError](err)
+	switch {
+	case err != nil && !isClock:
+		trial.Reach, trial.Failure = reachOf(dialer.Address, err)
+		return trial, err
+	case !date.IsZero():
 		trial.Ahead = new(time.Since(date))
+	// Behind a reverse proxy only its certificate tells, and only by how much at least.
+	case isClock && clock.Now.Before(clock.NotBefore):
+		trial.Ahead = new(clock.Now.Sub(clock.NotBefore))
+	case isClock:
+		trial.Ahead = new(clock.Now.Sub(clock.NotAfter))
 	}
-	_, isClock := errors.AsType[*pki.ClockError](err)
-	if err == nil || isClock {
-		return trial
-	}
+	return trial, nil
+}
+
+func reachOf(address control.Address, err error) (_ diagnose.Reach, failure string) {
+	through, _ := proxy.For(address.HostPort()) // the dial names a malformed one
+	lookup, isLookup := errors.AsType[*net.DNSError](err)
 	_, isRefusal := errors.AsType[*control.Refusal](err)
-	trial.Reach, trial.Failure, trial.Ahead = diagnose.ReachClosed, causeOf(err), nil
-	switch lookupErr := <-lookup; {
-	case lookupErr != nil:
-		trial.Reach, trial.Failure = diagnose.ReachUnresolved, lookupErr.Error()
+	switch {
+	case isLookup && through == nil: // or else the name is the proxy's
+		return diagnose.ReachUnresolved, lookup.Error()
 	case isRefusal, errors.Is(err, pki.ErrForeign):
-		trial.Reach = diagnose.ReachForeign
+		return diagnose.ReachForeign, causeOf(err)
 	case errors.Is(err, control.ErrOtherServer):
-		trial.Failure = control.ErrOtherServer.Error()
+		return diagnose.ReachClosed, control.ErrOtherServer.Error()
 	case errors.Is(err, syscall.ENETUNREACH):
-		trial.Reach = diagnose.ReachUnroutable
-	case errors.Is(err, control.ErrGateway), proxyFor(address) != nil:
-		trial.Reach, trial.Failure = diagnose.ReachProxy, err.Error()
+		return diagnose.ReachUnroutable, causeOf(err)
+	case errors.Is(err, control.ErrGateway), through != nil:
+		return diagnose.ReachProxy, err.Error()
 	}
-	return trial
-}
-
-func proxyFor(address control.Address) *url.URL {
-	through, _ := proxy.For(net.JoinHostPort(string(address.Host), strconv.Itoa(int(address.Port)))) // the dial names a malformed one
-	return through
-}
-
-// lookUp tells a name that does not resolve from a silent port, as a dial that runs out of time does not.
-func lookUp(ctx context.Context, address control.Address) <-chan error {
-	result := make(chan error, 1)
-	go func() {
-		var err error
-		if proxyFor(address) == nil { // or else the proxy resolves it
-			_, err = net.DefaultResolver.LookupNetIP(ctx, "ip", string(address.Host))
-		}
-		result <- err
-	}()
-	return result
+	return diagnose.ReachClosed, causeOf(err)
 }
 
 // causeOf leaves out the layers that a failure to connect has come through.

@@ -73,7 +73,8 @@ func ParseAddress(s string) (Address, error) {
 // IsZero reports whether no address was given.
 func (a Address) IsZero() bool { return a == Address{} }
 
-func (a Address) hostPort() string {
+// HostPort is what is dialled.
+func (a Address) HostPort() string {
 	return net.JoinHostPort(string(a.Host), strconv.Itoa(int(a.Port)))
 }
 
@@ -81,7 +82,7 @@ func (a Address) String() string {
 	if a.IsZero() {
 		return ""
 	}
-	return "https://" + a.hostPort() + a.Path
+	return "https://" + a.HostPort() + a.Path
 }
 
 // MarshalText writes the address as a URL.

@@ -145,8 +145,8 @@ func (d *Dialer) handshake(ctx context.Context, raw net.Conn, protocol Protocol)
 	return &Conn{Conn: conn, watched: watched, roundTrip: time.Since(start)}, nil
 }
 
-// Visit connects as through a reverse proxy, which also brings the time at the far end, and hangs up.
-// With no Pin it does not check whose server that is.
+// Visit connects as through a reverse proxy, and hangs up. It returns the server's time, unless there
+// really is such a proxy. With no Pin it does not check whose server that is.
 func (d *Dialer) Visit(ctx context.Context) (date time.Time, _ error) {
 	raw, date, err := d.dialWebSocket(ctx)
 	if err != nil {
@@ -159,9 +159,19 @@ func (d *Dialer) Visit(ctx context.Context) (date time.Time, _ error) {
 	return date, err
 }
 
-func (d *Dialer) dialWebSocket(ctx context.Context) (_ net.Conn, date time.Time, _ error) {
+func (d *Dialer) dialWebSocket(ctx context.Context) (_ net.Conn, date time.Time, err error) {
+	// Package http would say of a dial that runs out of time only that it has, and not at which step.
+	raw, err := d.dialTCP(ctx)
+	if err != nil {
+		return nil, date, fmt.Errorf("reach %s: %w", d.Address, err)
+	}
+	defer func() {
+		if err != nil {
+			_ = raw.Close()
+		}
+	}()
 	transport := &http.Transport{
-		DialContext: func(context.Context, string, string) (net.Conn, error) { return d.dialTCP(ctx) },
+		DialContext: func(context.Context, string, string) (net.Conn, error) { return raw, nil },
 		// The proxy is not trusted with anything: twill's own TLS runs through it.
 		TLSClientConfig:        &tls.Config{InsecureSkipVerify: true},
 		MaxResponseHeaderBytes: maxHeaderBytes,
@@ -174,8 +184,7 @@ func (d *Dialer) dialWebSocket(ctx context.Context) (_ net.Conn, date time.Time,
 	var notTLS tls.RecordHeaderError
 	switch {
 	case err == nil:
-		date, _ = http.ParseTime(response.Header.Get("Date"))
-		return websocket.NetConn(context.WithoutCancel(ctx), ws, websocket.MessageBinary), date, nil
+		return websocket.NetConn(context.WithoutCancel(ctx), ws, websocket.MessageBinary), serversDate(response), nil
 	case errors.Is(err, http.ErrSchemeMismatch), errors.As(err, &notTLS),
 		response != nil && response.StatusCode < http.StatusInternalServerError && response.StatusCode != http.StatusTooManyRequests:
 		return nil, date, &Refusal{Message: fmt.Sprintf("%s is not a twill server, nor a proxy that passes WebSockets to one: check the host and port of --server (twill's default port is 7350)", d.Address)}
@@ -187,4 +196,16 @@ func (d *Dialer) dialWebSocket(ctx context.Context) (_ net.Conn, date time.Time,
 		err = layers.Err
 	}
 	return nil, date, fmt.Errorf("reach %s: %w", d.Address, err)
+}
+
+// serversDate is zero unless the TLS has ended at a twill server, since a reverse proxy may write its own Date.
+func serversDate(response *http.Response) time.Time {
+	date, err := http.ParseTime(response.Header.Get("Date"))
+	if err != nil || response.TLS == nil || len(response.TLS.PeerCertificates) != 2 {
+		return time.Time{}
+	}
+	if chain := response.TLS.PeerCertificates; pki.Verify(chain[0], chain[1], pki.RoleServer, chain[0].NotBefore) != nil {
+		return time.Time{}
+	}
+	return date
 }

@@ -21,7 +21,7 @@ import (
 
 // reverseProxy ends TLS with a certificate of its own, and passes HTTP on to s.
 func reverseProxy(t *testing.T, s *testServer) Address {
-	target := &url.URL{Scheme: "http", Host: s.address.hostPort()}
+	target := &url.URL{Scheme: "http", Host: s.address.HostPort()}
 	proxy := httptest.NewTLSServer(&httputil.ReverseProxy{Transport: &http.Transport{}, Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) }})
 	t.Cleanup(proxy.Close)
 	return addressOf(proxy.Listener.Addr())
@@ -96,7 +96,7 @@ func TestConnectProxy(t *testing.T) {
 			return
 		}
 		tunnels.Add(1)
-		server := must(net.Dial("tcp", s.address.hostPort()))
+		server := must(net.Dial("tcp", s.address.HostPort()))
 		client, _, _ := http.NewResponseController(w).Hijack()
 		fmt.Fprint(client, "HTTP/1.1 200 OK\r\n\r\n")
 		go func() { _, _ = io.Copy(server, client); _ = server.Close() }()
@@ -136,6 +136,21 @@ func TestMalformedProxyIsRefusedUnlessExempt(t *testing.T) {
 		setProxy(t, text, "example.org,.invalid")
 		if through, err := proxy.For("server.invalid:7350"); through != nil || err != nil {
 			t.Errorf("%s despite NO_PROXY: %v, %v", text, through, err)
+		}
+	}
+}
+
+func TestVisitTakesNoTimeButTheServers(t *testing.T) {
+	s := goodServer().start(t)
+	proxied := reverseProxy(t, s)
+	for _, pin := range []pki.Pin{s.ca.Pin(), {}} {
+		direct, through := s.dialer(s.address), s.dialer(proxied)
+		direct.Pin, through.Pin = pin, pin
+		if date, err := direct.Visit(t.Context()); err != nil || time.Since(date).Abs() > patience {
+			t.Errorf("the server says %v, %v", date, err)
+		}
+		if date, err := through.Visit(t.Context()); err != nil || !date.IsZero() {
+			t.Errorf("a reverse proxy, which may write its own Date, says %v, %v", date, err)
 		}
 	}
 }

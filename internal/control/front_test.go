@@ -117,7 +117,7 @@ func TestShutdownWaitsForHandlersAndLeavesNoGoroutines(t *testing.T) {
 		conn := echo(t, d)
 		go func() { ended <- follow(t.Context(), d, heard) }()
 		<-heard
-		defer must(net.Dial("tcp", s.address.hostPort())).Close()
+		defer must(net.Dial("tcp", s.address.HostPort())).Close()
 
 		if s.stop(); s.relaying.Load() != 0 {
 			t.Errorf("WebSocket %v: Serve returned before its relay did", websocket)

@@ -14,7 +14,7 @@ const maxHeaderBytes = 16 << 10
 // dialTCP connects to the server, through the proxy that HTTPS_PROXY and
 // NO_PROXY call for.
 func (d *Dialer) dialTCP(ctx context.Context) (net.Conn, error) {
-	target := d.Address.hostPort()
+	target := d.Address.HostPort()
 	through, err := proxy.For(target)
 	if err != nil {
 		return nil, &Refusal{Message: err.Error()}

@@ -22,6 +22,7 @@ import (
 	"github.com/twillnet/twill/internal/kube/kubestore"
 	"github.com/twillnet/twill/internal/kube/objects"
 	"github.com/twillnet/twill/internal/model"
+	"github.com/twillnet/twill/internal/stagger"
 	"github.com/twillnet/twill/internal/store"
 )
 
@@ -125,31 +126,21 @@ func (w *ways) dial(ctx context.Context, network, _ string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	dialer := net.Dialer{KeepAlive: 15 * time.Second}
-	failures, done := make([]error, len(addresses)), make(chan int, len(addresses))
-	for i, address := range addresses {
-		go func() {
-			select {
-			case <-ctx.Done():
-			case <-time.After(time.Duration(i) * 200 * time.Millisecond):
-			}
-			conn, err := dialer.DialContext(ctx, network, address)
-			if err == nil {
-				err = w.check(ctx, conn)
-				_ = conn.Close()
-			}
-			failures[i] = err
-			done <- i
-		}()
-	}
-	for range addresses {
-		if i := <-done; failures[i] == nil {
-			w.mu.Lock()
-			w.addresses = slices.Concat(addresses[i:i+1], addresses[:i], addresses[i+1:])
-			w.mu.Unlock()
-			return dialer.DialContext(ctx, network, addresses[i])
+	i, failures := stagger.First(ctx, len(addresses), 200*time.Millisecond, func(ctx context.Context, i int) error {
+		conn, err := dialer.DialContext(ctx, network, addresses[i])
+		if err != nil {
+			return err
 		}
+		defer conn.Close()
+		return w.check(ctx, conn)
+	})
+	if i < 0 {
+		return nil, errors.Join(failures...)
 	}
-	return nil, errors.Join(failures...)
+	w.mu.Lock()
+	w.addresses = slices.Concat(addresses[i:i+1], addresses[:i], addresses[i+1:])
+	w.mu.Unlock()
+	return dialer.DialContext(ctx, network, addresses[i])
 }
 
 // fields is a part of an object that is being written.
