@@ -6,24 +6,18 @@ import (
 	"slices"
 
 	api "github.com/twillnet/twill/internal/api/v1alpha1"
+	"github.com/twillnet/twill/internal/model"
 )
 
 // maxAddresses bounds a way's candidates, and so its probes.
 const maxAddresses = 16
-
-var carrierGradeNAT = netip.MustParsePrefix("100.64.0.0/10")
-
-// IsPublic counts the ranges for documentation as public, and carrier-grade NAT as private.
-func IsPublic(addr netip.Addr) bool {
-	return addr.IsGlobalUnicast() && !addr.IsPrivate() && !carrierGradeNAT.Contains(addr.Unmap())
-}
 
 // kindOf is for a canonical host that a load balancer lists.
 func kindOf(host string) api.AddressKind {
 	switch addr, err := netip.ParseAddr(host); {
 	case err != nil:
 		return api.KindBalancerName
-	case !IsPublic(addr):
+	case !model.IsPublic(addr):
 		return api.KindPrivate
 	case addr.Is4():
 		return api.KindPublicIPv4

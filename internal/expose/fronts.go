@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	api "github.com/twillnet/twill/internal/api/v1alpha1"
+	"github.com/twillnet/twill/internal/model"
 )
 
 const (
@@ -76,7 +77,7 @@ func DirectFront(port uint16, advertised []string, all []Exposure) Front {
 func Nearest(advertised []string) []netip.Addr {
 	var private, public []netip.Addr
 	for _, host := range advertised {
-		if addr, err := netip.ParseAddr(host); err == nil && IsPublic(addr) {
+		if addr, err := netip.ParseAddr(host); err == nil && model.IsPublic(addr.Unmap()) {
 			public = append(public, addr)
 		} else if err == nil {
 			private = append(private, addr)

@@ -18,6 +18,7 @@ import (
 
 	api "github.com/twillnet/twill/internal/api/v1alpha1"
 	"github.com/twillnet/twill/internal/expose"
+	"github.com/twillnet/twill/internal/model"
 	"github.com/twillnet/twill/internal/tenantca"
 )
 
@@ -115,15 +116,18 @@ func (l *leader) dialFront(c api.Candidate, listed []string, public *bool) dialF
 		if err != nil {
 			return nil, err
 		}
-		*public = slices.ContainsFunc(addrs, expose.IsPublic)
+		for i := range addrs {
+			addrs[i] = addrs[i].Unmap()
+		}
+		*public = slices.ContainsFunc(addrs, model.IsPublic)
 		err = errors.New("not tried, as it leads to a private address that is not the front's")
 		addrs = slices.DeleteFunc(addrs, func(addr netip.Addr) bool {
-			return !addr.IsGlobalUnicast() || !expose.IsPublic(addr) && !isListed(c.Address) && !isListed(addr.Unmap().String())
+			return !addr.IsGlobalUnicast() || !model.IsPublic(addr) && !isListed(c.Address) && !isListed(addr.String())
 		})
-		slices.SortFunc(addrs, func(a, b netip.Addr) int { return a.Unmap().Compare(b.Unmap()) })
+		slices.SortFunc(addrs, netip.Addr.Compare)
 		for _, addr := range addrs[:min(len(addrs), 4)] {
 			var conn net.Conn
-			if conn, err = l.Dial(ctx, network, netip.AddrPortFrom(addr.Unmap(), c.Port).String()); err == nil {
+			if conn, err = l.Dial(ctx, network, netip.AddrPortFrom(addr, c.Port).String()); err == nil {
 				return conn, nil
 			}
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/twillnet/twill/internal/admin"
 	"github.com/twillnet/twill/internal/model"
+	"github.com/twillnet/twill/internal/wake"
 )
 
 const (
@@ -109,10 +110,7 @@ func (c Config) start(ctx context.Context, n network) (stop func()) {
 				pause = firstPause
 			}
 			c.Log.Warn("kube-proxy is not running", "reason", err, "retry", pause)
-			select {
-			case <-ctx.Done():
-			case <-time.After(pause):
-			}
+			wake.Sleep(ctx, pause, nil)
 		}
 	}()
 	return func() { cancel(); <-done }

@@ -101,6 +101,11 @@ func (v *View) Find(name NodeName) (Node, bool) {
 	return Node{}, false
 }
 
+// CoversAll reports whether one of the prefixes contains the whole of inner.
+func CoversAll(prefixes []netip.Prefix, inner netip.Prefix) bool {
+	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return p.Bits() <= inner.Bits() && p.Overlaps(inner) })
+}
+
 // Covers reports whether any of the prefixes contains addr.
 func Covers(prefixes []netip.Prefix, addr netip.Addr) bool {
 	for _, p := range prefixes {

@@ -77,7 +77,7 @@ func (n *Node) OutdatedPods() error {
 			continue // HNS may not return them
 		}
 		for _, r := range inside(n.want) {
-			if !slices.ContainsFunc(nat.Exceptions, func(e netip.Prefix) bool { return e.Bits() <= r.Bits() && e.Overlaps(r) }) {
+			if !model.CoversAll(nat.Exceptions, r) {
 				return fmt.Errorf("pods such as %v are older than the range %v, and take it for the internet: recreate them", pod.Addresses[0].IP, r)
 			}
 		}

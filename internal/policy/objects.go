@@ -1,7 +1,7 @@
 // Package policy decides what NetworkPolicies allow. It does no I/O.
 //
 // On a server, an Index resolves selectors and a Feed tells one node the Rules of its pods. On the
-// node, Compile turns those into a Filter for the kernel. Explain works from the objects alone.
+// node, a Compiler turns those into Profiles for the kernel. Explain works from the objects alone.
 package policy
 
 import (

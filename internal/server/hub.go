@@ -87,12 +87,12 @@ func (h *hub) markRangesStale() {
 	}
 }
 
-// strayBlocks returns a node's blocks that Kubernetes has cut from a range which twill does not know.
-func (h *hub) strayBlocks(n model.Node) []netip.Prefix {
-	return slices.DeleteFunc(n.Prefixes(), func(block netip.Prefix) bool {
-		return slices.ContainsFunc(h.ranges.Pods, func(r netip.Prefix) bool { return r.Bits() <= block.Bits() && r.Overlaps(block) })
-	})
+// straysOf returns the blocks that Kubernetes has cut from a range which twill does not know.
+func straysOf(blocks, ranges []netip.Prefix) []netip.Prefix {
+	return slices.DeleteFunc(slices.Clone(blocks), func(block netip.Prefix) bool { return model.CoversAll(ranges, block) })
 }
+
+func (h *hub) strayBlocks(n model.Node) []netip.Prefix { return straysOf(n.Prefixes(), h.ranges.Pods) }
 
 func (h *hub) encodedRanges() *pb.Ranges {
 	if h.allRanges == nil {

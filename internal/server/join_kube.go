@@ -87,10 +87,7 @@ func (s *Server) admitInCluster(ctx context.Context, n registry.Node, networks [
 // checkStrayBlocks is for podCIDRs that lie in no pod range. Every node would route them
 // to the applicant, and a kubelet can register its Node with any.
 func (s *Server) checkStrayBlocks(ctx context.Context, applicant kubeapi.Node) error {
-	ranges := s.registry.Layout().View().Pods
-	strays := slices.DeleteFunc(slices.Clone(applicant.PodCIDRs), func(block netip.Prefix) bool {
-		return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Bits() <= block.Bits() && r.Overlaps(block) })
-	})
+	strays := straysOf(applicant.PodCIDRs, s.registry.Layout().View().Pods)
 	if len(strays) == 0 {
 		return nil
 	}

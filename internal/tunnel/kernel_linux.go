@@ -130,10 +130,6 @@ func (e *Kernel) touch(p *kernelPeer) {
 	e.mu.Lock()
 	e.dirty[p] = struct{}{}
 	e.mu.Unlock()
-	e.nudge()
-}
-
-func (e *Kernel) nudge() {
 	wake.Nudge(e.changed)
 }
 
@@ -162,7 +158,7 @@ func (e *Kernel) SetPeers(configs []Peer) error {
 	}
 	e.peers, e.byPrefix = peers, byPrefix
 	e.membership++
-	e.nudge()
+	wake.Nudge(e.changed)
 	return nil
 }
 
