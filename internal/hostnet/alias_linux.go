@@ -28,7 +28,7 @@ func AddAlias(addr netip.Addr) (remove func(), err error) {
 	if addr.Is4() {
 		alias.Label = aliasLabel
 	} else {
-		alias.Flags, alias.ValidLft = unix.IFA_F_NODAD, 1<<32-1 // and not preferred, to the same end
+		alias.Flags, alias.ValidLft = unix.IFA_F_NODAD, deprecatedForever // to the same end
 	}
 	remove = func() { _ = netlink.AddrDel(lo, alias) }
 
@@ -52,7 +52,7 @@ func AddAlias(addr netip.Addr) (remove func(), err error) {
 	if err := CheckPrivilege(); err != nil {
 		return nil, err
 	}
-	if err := netlink.AddrAdd(lo, alias); err != nil {
+	if err := addAddress(lo, alias); err != nil {
 		return nil, fmt.Errorf("add %v to lo: %w", addr, err)
 	}
 	return remove, nil

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"math"
 	"net"
 	"net/netip"
 	"slices"
@@ -151,20 +150,19 @@ func setAddresses(p *pass, link netlink.Link, spec linkSpec) {
 		}
 	}
 	for _, addr := range missing {
-		p.did(RepairAddress, fmt.Sprintf("%s on %s", addr, spec.name), netlink.AddrAdd(link, address(addr, slices.Contains(spec.probeAddrs, addr))))
+		p.did(RepairAddress, fmt.Sprintf("%s on %s", addr, spec.name), addAddress(link, address(addr, slices.Contains(spec.probeAddrs, addr))))
 	}
 }
 
 // address keeps a probe address from being chosen as a source: IPv4 passes over
 // one of host scope, and IPv6 over one that is no longer preferred.
 func address(addr netip.Addr, probe bool) *netlink.Addr {
-	const forever = min(math.MaxUint32, math.MaxInt)
 	a := &netlink.Addr{IPNet: netipx.AddrIPNet(addr), Flags: unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE}
 	switch {
 	case probe && addr.Is4():
 		a.Scope = unix.RT_SCOPE_HOST
 	case probe:
-		a.ValidLft, a.PreferedLft = forever, 0
+		a.ValidLft = deprecatedForever
 	}
 	return a
 }
