@@ -88,6 +88,11 @@ func TestOnlyKubeImportsKubernetes(t *testing.T) {
 	}
 }
 
+// etcd's own main would tell systemd that twill is ready, and refuses 32-bit processors.
+func TestEtcdIsOnlyEmbedded(t *testing.T) {
+	forbid(t, "twill", `go.etcd.io/etcd/server/v3/etcdmain`, list(t, "-deps", "./cmd/twill"))
+}
+
 // The plugin starts for every pod.
 func TestPluginStaysSmall(t *testing.T) {
 	forbid(t, "twill-cni", `go.etcd.io|google.golang.org/grpc|github.com/spf13/cobra|net/http|(sigs\.)?k8s.io`, list(t, "-deps", "./cmd/twill-cni"))

@@ -183,6 +183,9 @@ func (m *membership) join(ctx context.Context, access Access, report func(error)
 	}
 }
 
+// An AccessError says that the Access is of no use, however often it is tried.
+type AccessError struct{ error }
+
 // adopt weighs the flags against what is saved.
 func (m *membership) adopt(access Access) error {
 	id, token := &m.identity, access.Token
@@ -195,11 +198,11 @@ func (m *membership) adopt(access Access) error {
 			return err
 		}
 	case server.IsZero():
-		return errors.New("no server is given: add --server https://HOST:7350")
+		return AccessError{errors.New("no server is given: add --server https://HOST:7350")}
 	case !m.joined.Load() && token.IsZero():
-		return errors.New("this machine has not joined yet, and no token is given: add --token, with the text of the file \"token\" in the server's data directory")
+		return AccessError{errors.New("this machine has not joined yet, and no token is given: add --token, with the text of the file \"token\" in the server's data directory")}
 	case m.joined.Load() && !token.IsZero() && token.Pin != id.Pin:
-		return fmt.Errorf("this machine is a member of another cluster than the token's: leave out the token, run 'twill trust-ca' with it if the cluster's CA has been replaced, or remove %s to join the new one", filepath.Dir(m.path))
+		return AccessError{fmt.Errorf("this machine is a member of another cluster than the token's: leave out the token, run 'twill trust-ca' with it if the cluster's CA has been replaced, or remove %s to join the new one", filepath.Dir(m.path))}
 	}
 	m.token = token
 	if m.joined.Load() {

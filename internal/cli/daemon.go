@@ -165,6 +165,7 @@ func runDaemon(ctx context.Context, dir *datadir.Dir, a admin.Agent, s admin.Ser
 	}
 	defer listener.Close()
 	defer watchDaemon(ctx, a, s)()
+	defer tellSystemd(ctx, admin.Daemon{Agent: a, Server: s})()
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return admin.Serve(ctx, listener, a, s) })
 	for _, run := range roles {

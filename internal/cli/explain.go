@@ -36,7 +36,7 @@ port's name. It asks the twill server on this host, or else the cluster that kub
 		if err != nil {
 			return admin.Explanation{}, err
 		}
-		if _, err := g.client().Nodes(ctx); err == nil && path+kubeContext == "" && !inPlugin(cmd) {
+		if _, err := g.client().Nodes(ctx); err == nil && path+kubeContext == "" && !onLaptop(cmd) {
 			t.Namespace = cmp.Or(namespace, "default")
 			return g.client().Explain(ctx, t)
 		}

@@ -37,6 +37,9 @@ func MainOn(standIn hns.Service) int {
 	if isPlugin(os.Args[0]) {
 		return runCommand(ctx, makePlugin)
 	}
+	if runtime.GOOS == "darwin" {
+		return runCommand(ctx, makeLaptop)
+	}
 	if status, isService := runAsService(ctx); isService {
 		return status
 	}
@@ -57,7 +60,7 @@ func runCommand(ctx context.Context, adjust func(root *cobra.Command)) int {
 			return 1
 		case !errors.Is(err, agent.ErrStartAgain):
 			root.PrintErrln(complaint(root, err))
-			return 1
+			return failureStatus(err)
 		}
 	}
 }
@@ -101,13 +104,17 @@ func newRoot(environ []string) *cobra.Command {
 		Long: `twill is the pod network for Kubernetes clusters whose nodes are anywhere.
 
 Every flag can also be set by a variable, such as TWILL_DATA_DIR for --data-dir,
-or by a key in the YAML file that --config names.`,
+or by a key in the YAML file that --config names.` + hostConfigHelp,
 		Version: version.String(), SilenceUsage: true, SilenceErrors: true,
 	}
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		g.typed = map[string]bool{}
 		cmd.Flags().Visit(func(flag *pflag.Flag) { g.typed[flag.Name] = true })
-		return config.Apply(cmd.Flags(), environ, func(key string) bool { return hasFlag(root, key) })
+		useHostConfig(cmd, environ, hostConfig)
+		if err := config.Apply(cmd.Flags(), environ, func(key string) bool { return hasFlag(root, key) }); err != nil {
+			return settingsError{err}
+		}
+		return nil
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {

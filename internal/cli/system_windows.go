@@ -18,6 +18,9 @@ const (
 	defaultCNIBinDir  = `C:\opt\cni\bin`
 )
 
+// No file is read unasked, as the service keeps its settings on its command line.
+const hostConfig, hostConfigHelp = "", ""
+
 func systemCommands(g *globals, environ []string) []*cobra.Command {
 	return []*cobra.Command{newServiceCommand(g, environ)}
 }

@@ -44,7 +44,7 @@ var signsOfNode = []string{"data-dir", "kubeconfig", "server", "token", "token-f
 // only the command line counts: a variable or a file that names a kubeconfig is meant for the server.
 func (t *target) usesKubernetes(aboutOthers bool) bool {
 	switch {
-	case inPlugin(t.command), t.typed["kubeconfig"], t.typed["context"]:
+	case onLaptop(t.command), t.typed["kubeconfig"], t.typed["context"]:
 		return true
 	case hasState(t.dataDir):
 		return false

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -21,10 +22,14 @@ Pods that still run lose their network. A server's store is kept, unless --delet
 	o := uninstall.Options{CNI: usual}
 	flags := cmd.Flags()
 	flags.BoolVar(&o.DeleteCluster, "delete-cluster", false, "also delete a server's store, and with it the cluster's keys and members")
+	flags.BoolVar(&o.KeepState, "keep-state", false, "keep the node's keys and a server's store, so that twill can return as the same member")
 	flags.Var(single(&o.CNI.ConfDir, "dir", parsePath), "cni-conf-dir", "where the CNI config is, if the data directory is lost")
 	flags.Var(single(&o.CNI.BinDir, "dir", parsePath), "cni-bin-dir", "where the CNI plugin is, if the data directory is lost")
 	return reporting(cmd,
 		func(context.Context, []string) (uninstall.Report, error) {
+			if o.KeepState && o.DeleteCluster {
+				return uninstall.Report{}, errors.New("--keep-state keeps what --delete-cluster deletes: use one")
+			}
 			if err := hostnet.CheckPrivilege(); err != nil {
 				return uninstall.Report{}, err
 			}

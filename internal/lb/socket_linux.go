@@ -8,12 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	errRefused   = unix.ECONNREFUSED
-	errNoAddress = unix.EADDRNOTAVAIL
-	errNoFamily  = unix.EAFNOSUPPORT
-)
-
 func setOption(raw syscall.RawConn, level, option, value int) (err error) {
 	controlErr := raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), level, option, value) })
 	return errors.Join(controlErr, err)

@@ -46,6 +46,8 @@ type Options struct {
 	CNIGiven bool
 	// DeleteCluster also deletes a server's store.
 	DeleteCluster bool
+	// KeepState only undoes the changes to the host, so that a later twill is the same member.
+	KeepState bool
 }
 
 // Report is what was done.
@@ -114,6 +116,10 @@ func (r *Report) undo(dataDir string, o Options) error {
 	// In reverse order, a folder comes before the one that holds it.
 	for _, folder := range slices.Backward(slices.Sorted(slices.Values(record.Folders))) {
 		r.removeIfEmpty(folder)
+	}
+	if o.KeepState {
+		return r.remove(filepath.Join(dataDir, admin.SocketName), filepath.Join(dataDir, podapi.SocketName),
+			filepath.Join(dataDir, model.NodeEnvFile), filepath.Join(dataDir, footprint.FileName))
 	}
 	return r.removeState(dataDir, o.DeleteCluster)
 }

@@ -1,3 +1,5 @@
+//go:build unix
+
 package install
 
 import "golang.org/x/sys/unix"

@@ -1,3 +1,5 @@
+//go:build unix
+
 package cli
 
 import (
@@ -9,6 +11,10 @@ import (
 const (
 	defaultCNIConfDir = "/etc/cni/net.d"
 	defaultCNIBinDir  = "/opt/cni/bin"
+
+	// hostConfig is the file that the packages install.
+	hostConfig     = "/etc/twill/config.yaml"
+	hostConfigHelp = " On a node, unless --data-dir\nis given, that is " + hostConfig + " by default."
 )
 
 func systemCommands(*globals, []string) []*cobra.Command { return nil }

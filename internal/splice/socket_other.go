@@ -1,3 +1,5 @@
+//go:build !linux
+
 package splice
 
 import (
@@ -6,7 +8,7 @@ import (
 	"time"
 )
 
-// Dial connects with a net.Dialer. Windows has none of the options.
+// Dial connects with a net.Dialer. Only Linux has the options.
 func Dial(to netip.AddrPort, timeout time.Duration, _ Options) (net.Conn, error) {
 	return net.DialTimeout("tcp", to.String(), timeout)
 }

@@ -1,3 +1,5 @@
+//go:build !linux
+
 package gateway
 
 // connectionLimit has no limit on descriptors to keep to.

@@ -1,17 +1,10 @@
+//go:build !linux
+
 package lb
 
 import (
 	"net"
 	"syscall"
-
-	"golang.org/x/sys/windows"
-)
-
-// Package syscall's errors of these meanings are made up, and match none of Winsock's.
-const (
-	errRefused   = windows.WSAECONNREFUSED
-	errNoAddress = windows.WSAEADDRNOTAVAIL
-	errNoFamily  = windows.WSAEAFNOSUPPORT
 )
 
 // A Windows host has no address in the mesh and no routes to bypass. The rest only saves packets.

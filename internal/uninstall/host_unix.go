@@ -1,3 +1,5 @@
+//go:build unix
+
 package uninstall
 
 import (
@@ -7,7 +9,7 @@ import (
 
 func removeNetwork(record *footprint.Record) (hostnet.Removal, error) { return hostnet.Remove(record) }
 
-// On Linux, twill installs no service.
+// Outside Windows, services belong to whoever installed them.
 
 func (*Report) removeServices() error { return nil }
 

@@ -1,3 +1,5 @@
+//go:build !linux
+
 package checkup
 
 import (
@@ -8,7 +10,7 @@ import (
 )
 
 func lookDeeper(context.Context, *diagnose.Host) []diagnose.Gap {
-	return []diagnose.Gap{{Check: "the firewall, and other machines with the same address", Why: "twill does not look at them on Windows"}}
+	return []diagnose.Gap{{Check: "the firewall, and other machines with the same address", Why: "twill looks at them only on Linux"}}
 }
 
 // Obstacles is what would keep an agent from starting. Windows tells only the agent.
