@@ -11,6 +11,7 @@ import (
 
 	"github.com/twillnet/twill/internal/admin"
 	"github.com/twillnet/twill/internal/agent"
+	"github.com/twillnet/twill/internal/model"
 )
 
 const (
@@ -31,7 +32,7 @@ func keepSystemdTold(ctx context.Context, d admin.Daemon) {
 	var told string
 	for wait := startingLook; ; {
 		if status, err := d.Status(ctx); err == nil {
-			news := "STATUS=" + inert(statusLine(status))
+			news := "STATUS=" + model.Printable(statusLine(status))
 			if status.Ready {
 				news, wait = news+"\n"+daemon.SdNotifyReady, runningLook
 			}
@@ -85,7 +86,7 @@ func failureStatus(err error) int {
 	if !underSystemd() {
 		return 1
 	}
-	notify("STATUS=" + inert(oneLine(err)))
+	notify("STATUS=" + model.Printable(oneLine(err)))
 	if errors.As(err, new(settingsError)) || errors.As(err, new(agent.AccessError)) {
 		return misconfigured
 	}
