@@ -10,7 +10,10 @@ import (
 	"testing"
 
 	"github.com/twillnet/twill/internal/control"
+	"github.com/twillnet/twill/internal/frozen"
+	"github.com/twillnet/twill/internal/model"
 	"github.com/twillnet/twill/internal/statefile"
+	"github.com/twillnet/twill/internal/traverse"
 )
 
 // The files in testdata were written by twill itself, with throwaway keys. Every
@@ -83,4 +86,28 @@ func TestSettingsOpenOrAreDoneWithout(t *testing.T) {
 			t.Errorf("%s gave %v, %v", content, got, err)
 		}
 	}
+}
+
+func TestEveryFieldOfTheViewOpens(t *testing.T) {
+	addr, prefixes := netip.MustParseAddr, func(text string) []netip.Prefix { return []netip.Prefix{netip.MustParsePrefix(text)} }
+	seen := model.Candidate{Addr: netip.MustParseAddrPort("203.0.113.7:7351"), Origin: model.OriginMapped}
+	frozen.State(t, filepath.Join(firstFormat, "view-full.json"), savedFormat, savedState{
+		View: model.View{
+			Ranges: model.Ranges{
+				Pods: prefixes("10.42.0.0/16"), Services: prefixes("10.43.0.0/16"), CarriedPorts: []uint16{10250}, Policies: true,
+				Trust: model.Trust{Ranges: prefixes("192.168.1.0/24"), VXLANPort: 4789, VNI: 4096},
+				API:   model.API{Service: netip.MustParseAddrPort("10.43.0.1:443")},
+			},
+			Nodes: map[model.NodeID]model.Node{1: {
+				ID: 1, Name: "home", TunnelKey: model.Key{2}, ProbeKey: model.Key{3}, Revision: 1<<63 + 1, Relay: true, Windows: true,
+				Addresses: []netip.Addr{addr("10.42.1.1")}, Internal: []netip.Addr{addr("192.168.1.10")},
+				Blocks: []model.Block{{Prefix: prefixes("10.42.1.0/24")[0], Carrier: 4, Rank: model.Closed, Kept: model.KeptForMesh}},
+				Presence: model.Presence{
+					Candidates: []model.Candidate{seen}, NAT: model.NATHard, Seen: seen.Addr,
+					Overlay: model.Overlay{Serial: 5, Address: addr("192.168.1.10"), MAC: model.MAC{2, 6}, Carrier: 4, CarrierAddress: addr("192.168.1.11")},
+				},
+			}},
+		},
+		Peers: map[model.NodeID]traverse.Memory{1: {Direct: seen, Source: addr("192.168.1.12"), Traffic: frozen.Time}},
+	})
 }

@@ -14,9 +14,13 @@ import (
 	"path/filepath"
 	"reflect"
 	"testing"
+	"time"
 
 	"github.com/twillnet/twill/internal/statefile"
 )
+
+// Time is a moment that comes back from JSON as it went in.
+var Time = time.Date(2026, time.January, 2, 3, 4, 5, 6, time.UTC)
 
 // File returns a fixture. If there is none yet, it makes one of what today's code has written, and fails the test.
 func File(t testing.TB, path string, today []byte) []byte {

@@ -49,6 +49,15 @@ func TestOnRealAPIServer(t *testing.T) {
 	t.Run("inquiries", func(t *testing.T) { checkInquiries(t, api, c) })
 	t.Run("ranges", func(t *testing.T) { checkRanges(t, api, c) })
 	t.Run("mirrors", func(t *testing.T) { checkMirrors(t, api, c) })
+	t.Run("publish", func(t *testing.T) { checkPublish(t, api, c) })
+}
+
+func checkPublish(t *testing.T, api *kubetest.Server, c *Client) {
+	api.Apply(t, "---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: "+DirectoryName+", namespace: "+namespace+"}, data: {later: kept, file: old}}")
+	err := c.Publish(t.Context(), "file", "new")
+	if got := api.Kubectl(t, "get", "configmap", DirectoryName, "-n", namespace, "-o", "jsonpath={.data.file} {.data.later}"); err != nil || got != "new kept" {
+		t.Errorf("the ConfigMap has %q: %v", got, err)
+	}
 }
 
 func checkIdentify(t *testing.T, api *kubetest.Server, c *Client) {

@@ -97,7 +97,7 @@ func (c *Client) Tell(ctx context.Context, node Node, e Event) error {
 	return objects.Tell(ctx, c.api, objects.Subject{APIVersion: "v1", Kind: "Node", Name: string(node.Name), UID: node.UID}, e)
 }
 
-// Publish makes the servers' ConfigMap hold one file, if it does not.
+// Publish makes the servers' ConfigMap hold a file, if it does not.
 func (c *Client) Publish(ctx context.Context, file, content string) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
@@ -108,7 +108,7 @@ func (c *Client) Publish(ctx context.Context, file, content string) error {
 		_, err = objects.Create(ctx, api, fields{"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": fields{file: content}})
 	} else if err == nil {
 		if have, _, _ := unstructured.NestedString(object.Object, "data", file); have != content {
-			object.Object["data"] = fields{file: content}
+			_ = unstructured.SetNestedField(object.Object, content, "data", file) // a later release may have further files
 			_, err = api.Update(ctx, object, metav1.UpdateOptions{FieldManager: fieldManager})
 		}
 	}
