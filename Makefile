@@ -86,6 +86,13 @@ test-kernel: build build-e2e
 	scripts/install lab kernel
 	go test -exec $(AS_ROOT) -count=1 -v -timeout 18m ./e2e/kernel -all -only '$(ONLY)'
 
+# Mixes this build with that of the revision FROM, by default the latest earlier tag: an upgrade, and a roll-back.
+.PHONY: test-upgrade
+test-upgrade: build
+	scripts/build-revision $(LAB_BIN)/previous '$(FROM)'
+	scripts/install lab
+	$(LAB_TEST) -v ./e2e -run '^TestTwoBuilds' -previous $(LAB_BIN)/previous
+
 # The soak that "test" runs briefly, for SOAKTIME more.
 soak: build
 	scripts/install lab
