@@ -20,7 +20,7 @@ import (
 var (
 	archivePaths  = map[string]string{"linux": "dist/twill-image.tar", "windows": "dist/twill-image-windows.tar"}
 	architectures = []string{"amd64", "arm64"}
-	windows       = platform{"windows", "amd64"}
+	windows       = platform{OS: "windows", Arch: "amd64"}
 )
 
 // An empty option means the default, as make passes every one.
@@ -65,12 +65,12 @@ func (o options) platforms() (platforms []platform, _ error) {
 		return nil, errors.New("a push always has both architectures: leave out ARCH")
 	case o.push != "":
 		for _, arch := range architectures {
-			platforms = append(platforms, platform{"linux", arch})
+			platforms = append(platforms, linux(arch))
 		}
 	case !slices.Contains(architectures, arch):
 		return nil, fmt.Errorf("there is no image for %q: set ARCH to %s", arch, strings.Join(architectures, " or "))
 	default:
-		platforms = []platform{{"linux", arch}}
+		platforms = []platform{linux(arch)}
 	}
 	switch strings.ToLower(o.windows) {
 	case "", "yes", "true", "1":
@@ -87,7 +87,7 @@ func writeArchives(ctx context.Context, b *builder, platforms []platform) error 
 		if err != nil {
 			return err
 		}
-		path := archivePaths[p.os]
+		path := archivePaths[p.OS]
 		if err := oci.WriteArchive(path, contents); err != nil {
 			return err
 		}

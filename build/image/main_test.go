@@ -66,7 +66,7 @@ func TestVersionIsStamped(t *testing.T) {
 	b, err := newBuilder(t.Context(), "v1.2.3")
 	check(err)
 	defer b.close()
-	contents, err := b.compile(t.Context(), platform{"linux", runtime.GOARCH})
+	contents, err := b.compile(t.Context(), linux(runtime.GOARCH))
 	check(err)
 	if got, err := exec.Command(filepath.Join(contents.BinDir, "twill")).CombinedOutput(); string(got) != "v1.2.3" {
 		t.Errorf("the program says %q: %v", got, err)
