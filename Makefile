@@ -29,7 +29,7 @@ WINDOWS_CODE = $$(find ./cmd ./internal -name '*_windows*.go' -printf '%h\n' | s
 # beside runs two commands at once, waits for both, and fails if either does.
 beside = $(1) & first=$$!; $(2); second=$$?; wait $$first && exit $$second
 
-.PHONY: build build-e2e build-windows lint quick test test-waiting test-computing test-race test-kernel soak demo bench image fuzz
+.PHONY: build build-e2e build-windows build-packages lint quick test test-waiting test-computing test-race test-kernel test-dist soak demo bench image dist fuzz
 .NOTPARALLEL:
 
 # twill and twill-cni, in bin/.
@@ -45,6 +45,15 @@ build-windows:
 	$(FOR_WINDOWS) go build -o bin/ ./cmd/...
 	$(FOR_WINDOWS) go test -c -vet=off -o bin/ $(addprefix ./internal/,$(WINDOWS_TESTS))
 
+# What e2e/packages installs: "make dist" here, and in a fresh clone with another path, umask and time zone.
+# A tree without git has no commit to take the time from.
+build-packages: ONLY = linux/$(subst armv7l,armv7,$(subst aarch64,arm64,$(subst x86_64,amd64,$(shell uname -m))))
+build-packages: export SOURCE_DATE_EPOCH ?= $(shell git rev-parse HEAD >/dev/null 2>&1 || echo 1767225600)
+build-packages:
+	$(MAKE) dist ONLY='$(ONLY)' DIST=$(LAB_BIN)/dist
+	clone=$$(mktemp -d) && trap 'rm -rf "$$clone"' EXIT && umask 077 && scripts/clone "$$clone" && \
+		TZ=Asia/Tokyo $(MAKE) -C "$$clone" dist ONLY='$(ONLY)' DIST=$(LAB_BIN)/dist-of-clone
+
 lint: build-windows
 	scripts/install lint
 	go build ./...
@@ -58,11 +67,11 @@ quick:
 
 # Everything. What mostly waits runs beside what mostly computes: the installer beside the build, and
 # the lab beside the checks. Wine's tests need what those build, and the emulated kernel needs the whole machine.
-# Debug information is a fifth of the time that compiling takes. The programs that unit tests build
-# are made without cgo, to share the cache.
-test: export GOFLAGS += -gcflags=all=-dwarf=false -ldflags=-w
+# Debug information is a fifth of the time that compiling takes. To share the cache, the compiler's flags are
+# those of "dist", and the programs that unit tests build are made without cgo.
+test test-dist: export GOFLAGS += -trimpath -gcflags=all=-dwarf=false -ldflags=-w
 test:
-	$(call beside,scripts/install race lab interop kube kernel lint wine browser,$(MAKE) build build-e2e)
+	$(call beside,scripts/install race lab interop kube kernel lint wine browser packages,$(MAKE) build build-e2e build-packages)
 	$(call beside,$(MAKE) test-waiting,nice -n 19 $(MAKE) test-computing)
 	$(call beside,$(RACE_TEST) $(LIGHT_UNITS),go test -vet=off -p 4 -timeout 10m $(HEAVY_UNITS))
 	$(LAB_TEST) ./e2e/wine ./e2e/kernel
@@ -93,6 +102,13 @@ test-upgrade: build
 	scripts/install lab
 	$(LAB_TEST) -v ./e2e -run '^TestTwoBuilds' -previous $(LAB_BIN)/previous
 
+# Every target of "dist", twice. The programs for ARM run under QEMU.
+test-dist:
+	scripts/install lab lint packages arm
+	cd build/nfpm && go vet . && $(TOOLS)/golangci-lint run
+	$(MAKE) build-packages ONLY=
+	$(LAB_TEST) ./e2e/packages -all
+
 # The soak that "test" runs briefly, for SOAKTIME more.
 soak: build
 	scripts/install lab
@@ -110,6 +126,10 @@ bench: build
 # PUSH=registry.example/twill:tag pushes amd64, arm64 and Windows instead. VERSION overrides what git describes.
 image:
 	go run ./build/image -arch '$(ARCH)' -push '$(PUSH)' -version '$(VERSION)' -windows '$(WINDOWS)'
+
+# Archives, debs, rpms and SHA256SUMS, in dist/ or DIST. ONLY lists targets, such as linux/amd64. VERSION is as above.
+dist:
+	go run ./build/dist -only '$(ONLY)' -version '$(VERSION)' -out '$(DIST)'
 
 fuzz:
 	scripts/fuzz $(FUZZTIME)

@@ -77,6 +77,7 @@ func TestUninstallKeepsAServersStoreUnlessTold(t *testing.T) {
 	n.StartServer()
 	token := n.Token()
 	n.Daemon().Stop()
+	mustMention(t, n.Twill("uninstall", "--keep-state", "--delete-cluster").Stderr, "use one")
 	mustMention(t, n.MustTwill("uninstall"), "store is kept", "--delete-cluster")
 
 	n.StartServer("--disable-agent")
