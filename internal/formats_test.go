@@ -44,7 +44,7 @@ func exists(patterns ...string) bool {
 }
 
 func TestEveryStateFileHasAFixture(t *testing.T) {
-	notState := []string{"report.json", "exams.json", "status.json", "nodes.json", "clustercidrs.json"} // the doctor's bundle
+	notState := []string{"report.json", "exams.json", "status.json", "nodes.json", "clustercidrs.json", "net-conf.json"} // the doctor's bundle, and flannel's
 	for _, name := range literals(t, "", `"([-\w]+\.json)"`) {
 		if !slices.Contains(notState, name) && !exists("*/testdata/v*/"+name, "*/*/testdata/v*/"+name) {
 			t.Errorf("no testdata/v1/%s shows what that file holds: %s, or list it here if twill never reads it back", name, howToFreeze)

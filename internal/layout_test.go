@@ -17,7 +17,7 @@ import (
 const module = "github.com/twillnet/twill/"
 
 // pure packages take events, the time and a seed, and do no I/O.
-var pure = []string{"model", "api/v1alpha1", "wire", "ipam", "traverse", "plan", "links", "balance", "expose", "policy", "diagnose", "survey"}
+var pure = []string{"model", "api/v1alpha1", "wire", "ipam", "traverse", "plan", "links", "balance", "expose", "policy", "diagnose", "survey", "flannel", "migrate"}
 
 // list returns the words that "go list" prints from the top of the module.
 func list(t *testing.T, args ...string) []string {
@@ -95,7 +95,7 @@ func TestEtcdIsOnlyEmbedded(t *testing.T) {
 
 // The plugin starts for every pod.
 func TestPluginStaysSmall(t *testing.T) {
-	forbid(t, "twill-cni", `go.etcd.io|google.golang.org/grpc|github.com/spf13/cobra|net/http|(sigs\.)?k8s.io`, list(t, "-deps", "./cmd/twill-cni"))
+	forbid(t, "twill-cni", `go.etcd.io|google.golang.org/(grpc|protobuf)|github.com/(spf13/cobra|google/nftables)|net/http|(sigs\.)?k8s.io`, list(t, "-deps", "./cmd/twill-cni"))
 }
 
 // "go install" refuses a module that has any.

@@ -43,6 +43,10 @@ type Status struct {
 			Egress  struct{ Dropped int } `json:"egress"`
 		} `json:"isolatedPods"`
 	} `json:"policy"`
+	Migration struct {
+		Stage       string `json:"stage"`
+		FlannelPods int    `json:"flannelPods"`
+	} `json:"migration"`
 	Lacks   []string `json:"lacks"`
 	Overlay struct {
 		Network   string     `json:"network"`

@@ -78,6 +78,9 @@ type Status struct {
 	Overlay *Overlay `json:"overlay,omitempty"`
 	Lacks   []string `json:"lacks,omitempty"`
 
+	// Migration is zero unless the node runs flannel, or has.
+	Migration model.Migration `json:"migration,omitzero"`
+
 	// Policy is nil unless the node enforces NetworkPolicy.
 	Policy *Policy `json:"policy,omitempty"`
 
@@ -124,6 +127,8 @@ type Relay struct {
 
 // Peer is the state of one pair.
 type Peer struct {
+	// ByFlannel says that the pair's traffic does not take the path yet.
+	ByFlannel bool           `json:"byFlannel,omitempty"`
 	Name      model.NodeName `json:"name"`
 	Addresses []netip.Addr   `json:"addresses"`
 	Path      model.PathKind `json:"path"`

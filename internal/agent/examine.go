@@ -90,7 +90,7 @@ func (a *Agent) examine(ctx context.Context) diagnose.Exam {
 	hostSeen := make(chan struct{})
 	testing.Go(func() {
 		defer close(hostSeen)
-		cni := checkup.CNI{ConfDir: a.config.CNI.ConfDir, BinDir: a.config.CNI.BinDir, Installed: a.state.ready.Load()}
+		cni := checkup.CNI{ConfDir: a.config.CNI.ConfDir, BinDir: a.config.CNI.BinDir, Installed: a.state.ready.Load(), Migration: a.migration()}
 		host, gaps := checkup.Host(trials, a.config.Overrides, cni)
 		x.exam.Host = host
 		for _, g := range gaps {
@@ -137,7 +137,7 @@ func (x *examination) begin(l *loop) {
 var codeOf = map[problem]diagnose.Code{
 	problemServer: diagnose.NoSession, problemHost: diagnose.HostSetupFailed, problemEngine: diagnose.HostSetupFailed,
 	problemOverride: diagnose.OverrideUnmatched, problemCarrier: diagnose.NoCarrier, problemGuard: diagnose.PolicyFailing,
-	problemPods: diagnose.PodsCannotStart, problemStrays: diagnose.StrayPods,
+	problemPods: diagnose.PodsCannotStart, problemFlannelLeases: diagnose.PodsCannotStart, problemStage: diagnose.HostSetupFailed, problemFlannel: diagnose.HostSetupFailed, problemStrays: diagnose.StrayPods,
 	problemExclusion: diagnose.SettingIgnored, problemAdvertised: diagnose.SettingIgnored, problemMTU: diagnose.SettingIgnored, problemSettings: diagnose.SettingIgnored,
 	problemDisk: diagnose.DiskFailing, problemServerList: diagnose.DiskFailing, problemEnv: diagnose.DiskFailing, problemGuardDisk: diagnose.DiskFailing,
 }

@@ -44,10 +44,15 @@ func passed(trials []diagnose.Trial) bool {
 	return len(trials) > 0 && !slices.ContainsFunc(trials, func(t diagnose.Trial) bool { return t.Failure != "" })
 }
 
+// isOurs reports whether twill carries the packets to a peer, and a Linux host answers them.
+func (x *examination) isOurs(peer model.Node) bool {
+	return !peer.Windows && !x.self.Stage.LeavesToFlannel(peer.Stage)
+}
+
 // eachLinuxPeer runs test for all of them at once.
 func (x *examination) eachLinuxPeer(testing *sync.WaitGroup, test func(model.Node, *diagnose.PeerTrial)) {
 	for i, peer := range x.peers {
-		if !peer.Windows {
+		if x.isOurs(peer) {
 			testing.Go(func() { test(peer, &x.exam.Peers[i]) })
 		}
 	}
@@ -56,6 +61,9 @@ func (x *examination) eachLinuxPeer(testing *sync.WaitGroup, test func(model.Nod
 func (k *routedHost) testTraffic(ctx context.Context, x *examination, hostSeen, settled <-chan struct{}) {
 	if slices.ContainsFunc(x.peers, func(n model.Node) bool { return n.Windows }) {
 		x.miss("packets to Windows nodes", "only probes are sent to them, and none by VXLAN: if their pods are cut off, open its UDP port, by default 4789, between them and their Linux neighbours")
+	}
+	if slices.ContainsFunc(x.peers, func(n model.Node) bool { return x.self.Stage.LeavesToFlannel(n.Stage) }) {
+		x.miss("packets that flannel carries", "between two nodes of which one is not switched, only twill's probes are sent")
 	}
 	var testing sync.WaitGroup
 	defer testing.Wait()
@@ -103,7 +111,7 @@ func (k *routedHost) testTraffic(ctx context.Context, x *examination, hostSeen, 
 func (x *examination) awaitKnocks(pod *pods.TestPod) {
 	place := map[netip.Addr]int{}
 	for i, peer := range x.peers {
-		if mesh := sharedWith(pod.Addrs[:1], peer.Addresses); len(mesh) > 0 && !peer.Windows {
+		if mesh := sharedWith(pod.Addrs[:1], peer.Addresses); len(mesh) > 0 && x.isOurs(peer) {
 			place[mesh[0]] = i
 		}
 	}

@@ -58,13 +58,25 @@ type hostState struct {
 	// ready says that pods have been able to start, and usable that the host is still fit for them.
 	ready, usable atomic.Bool
 	mended        repairLog
+	// migration has the stage that the CNI config is placed for.
+	migration atomic.Pointer[model.Migration]
+}
+
+func (a *Agent) migration() model.Migration {
+	return *cmp.Or(a.state.migration.Load(), new(model.Migration))
+}
+
+func (a *Agent) cniAt(stage model.Stage) install.Options {
+	cni := a.config.CNI
+	cni.Stage = stage
+	return cni
 }
 
 func (a *Agent) noteRepair(kind, what string) { a.state.mended.note(a.log, kind, "restored", what) }
 
 // declareReady installs the CNI config, which the runtime takes to mean that the node is ready.
 func (a *Agent) declareReady(attrs ...any) error {
-	cni := a.config.CNI
+	cni := a.cniAt(a.migration().Stage)
 	if err := a.footprint.NoteCNI(cni.ConfDir, cni.BinDir); err != nil {
 		return err
 	}
@@ -79,7 +91,7 @@ func (a *Agent) declareReady(attrs ...any) error {
 
 func (a *Agent) checkCNIConfig() {
 	var shadowed error
-	if other := install.ShadowedBy(a.config.CNI.ConfDir); other != "" {
+	if other := install.ShadowedBy(a.config.CNI.ConfDir, a.migration().Stage); other != "" {
 		shadowed = fmt.Errorf("%s sorts before twill's: remove it", other)
 	}
 	a.reporter(problemCNI, "new pods will use another CNI config")(shadowed)

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/twillnet/twill/internal/flannel"
 	"github.com/twillnet/twill/internal/hostnet"
 	"github.com/twillnet/twill/internal/ipam"
 	"github.com/twillnet/twill/internal/links"
@@ -130,7 +131,9 @@ func (c *locator) publish() {
 	var networks []netip.Prefix
 	for _, n := range links.Networks(c.choice.Links()) {
 		networks = append(networks, n.Prefix)
-		reserved = append(reserved, ipam.Reserved{Prefix: n.Prefix, What: "the network on " + n.Link})
+		if self := c.loop.view.Nodes[c.loop.self]; !flannel.IsLink(n.Link) || self.Stage == "" && !model.Covers(self.Prefixes(), n.Prefix.Addr()) {
+			reserved = append(reserved, ipam.Reserved{Prefix: n.Prefix, What: "the network on " + n.Link})
+		}
 	}
 	if !slices.Equal(networks, c.networks) || !slices.Equal(local.Addresses, c.addresses) {
 		c.networks, c.addresses, c.loop.planStale = networks, local.Addresses, true

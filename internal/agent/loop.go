@@ -165,18 +165,19 @@ func (l *loop) applyUpdate(u model.Update) {
 	reshaped := u.Snapshot || u.Ranges != nil || len(u.Removed) > 0 || slices.ContainsFunc(u.Nodes, func(n model.Node) bool {
 		old, known := l.view.Nodes[n.ID]
 		return !known || old.TunnelKey != n.TunnelKey || old.Revision != n.Revision || !slices.Equal(old.Blocks, n.Blocks) || !slices.Equal(old.Internal, n.Internal) ||
-			old.Windows != n.Windows || n.Presence.Overlay.Serial > old.Presence.Overlay.Serial
+			old.Windows != n.Windows || old.Stage != n.Stage || n.Presence.Overlay.Serial > old.Presence.Overlay.Serial
 	})
+	stage := l.view.Nodes[l.self].Stage
 	for _, id := range l.view.Apply(u) {
 		l.removePeer(id)
 	}
-	if u.Ranges != nil {
+	if u.Ranges != nil || stage != l.view.Nodes[l.self].Stage {
 		l.locator.publish()
 	}
 	if reshaped {
 		l.configureEngine()
 		l.agent.balancer.Update(&l.view)
-		l.machine.SetTrust(time.Now(), l.view.Ranges.Trust, l.view.Nodes[l.self].Prefixes())
+		l.machine.SetTrust(time.Now(), l.view.TrustOf(l.self), l.view.Nodes[l.self].Prefixes())
 	}
 	for _, n := range u.Nodes {
 		if l.underlay.Relay != nil && n.ID != l.self {

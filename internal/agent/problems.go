@@ -29,6 +29,9 @@ const (
 	problemCarrier
 	problemGuard
 	problemGuardDisk
+	problemStage
+	problemFlannel
+	problemFlannelLeases
 	problemCount
 )
 

@@ -52,6 +52,8 @@ type routedHost struct {
 	written []netip.Addr
 	// podsSynced is zero while the pods are not known to be right.
 	podsSynced time.Time
+	// flannelGone says that this run has seen nothing left of it.
+	flannelGone, leasesMissed bool
 }
 
 func nativeHost(a *Agent) host {
@@ -168,6 +170,7 @@ func (k *routedHost) apply(want plan.Host) {
 		k.agent.log.Info("the mesh addresses have changed", "addresses", want.Addresses)
 	}
 	k.settle(k.host.Apply(k.want))
+	k.followStage(false)
 }
 
 func (k *routedHost) start() error {
@@ -176,8 +179,14 @@ func (k *routedHost) start() error {
 		return err
 	}
 	k.settle(err)
-	k.tendPods()
-	return k.agent.declareReady("addresses", k.want.Addresses, "blocks", k.want.Blocks, "mtu", k.want.MTU)
+	k.agent.state.migration.Store(&model.Migration{Stage: k.want.Stage})
+	k.syncPods()
+	if err := k.agent.declareReady("addresses", k.want.Addresses, "blocks", k.want.Blocks, "mtu", k.want.MTU); err != nil {
+		return err
+	}
+	k.followStage(true)
+	k.agent.checkCNIConfig()
+	return nil
 }
 
 // settle takes the outcome of a change to the host.
@@ -190,14 +199,18 @@ func (k *routedHost) settle(err error) {
 				k.written = k.want.Addresses
 			}
 		}
-		k.pods.SetNetwork(pods.Network{Blocks: k.want.Open, Revision: k.want.Revision, Gateways: k.want.Addresses, MTU: k.want.MTU})
+		network := pods.Network{Blocks: k.want.Open, Revision: k.want.Revision, Gateways: k.want.Addresses, MTU: k.want.MTU}
+		k.shareWithFlannel(&network)
+		k.pods.SetNetwork(network)
 	}
 }
 
 func (k *routedHost) tendPods() {
-	if k.host.Stirred() || time.Since(k.podsSynced) > podSyncInterval || k.pods.Unsettled() {
+	stirred := k.host.Stirred() || time.Since(k.podsSynced) > podSyncInterval || k.pods.Unsettled()
+	if stirred {
 		k.syncPods()
 	}
+	k.followStage(stirred)
 	k.agent.checkCNIConfig()
 }
 

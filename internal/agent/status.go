@@ -55,6 +55,7 @@ func (l *loop) describe(s *admin.Status) {
 	s.Ready, s.Engine, s.Pods = l.agent.state.ready.Load(), l.engine.Name(), l.agent.pods.Count()
 	s.Addresses, s.Blocks = append(s.Addresses, self.Addresses...), append(s.Blocks, self.Prefixes()...)
 	s.MTU, s.Repairs, s.Closed = l.podMTU, l.agent.state.mended.totals(), l.closedBlocks()
+	s.Migration = l.agent.migration()
 	s.NAT, s.Candidates = presence.NAT, presence.Candidates
 	s.CertificateExpires = member.certificate.Load().Leaf.NotAfter
 	s.Servers = append(s.Servers, l.uplinks.describe()...)
@@ -76,6 +77,7 @@ func (l *loop) describe(s *admin.Status) {
 func (l *loop) summary() model.Report {
 	r := model.Report{Ready: l.agent.state.ready.Load() && l.agent.state.usable.Load(), Engine: l.engine.Name(), Problems: l.agent.problems.list()}
 	r.Problems = append(r.Problems, l.agent.balancer.Outages(time.Now())...)
+	r.Migration = l.agent.migration()
 	r.Direct, r.Relayed, r.Down = l.machine.Counts(time.Now())
 	return r
 }
@@ -110,6 +112,9 @@ func (l *loop) describePair(node model.Node) admin.Peer {
 	}
 	if (r.Kind == model.PathDirect || r.Kind == model.PathRelay) && l.engine.Stalled(node.ID) {
 		peer.Path, peer.Reason = model.PathDown, "it answers probes, but not WireGuard's handshakes"
+	}
+	if peer.ByFlannel = l.view.Nodes[l.self].Stage.LeavesToFlannel(node.Stage); peer.ByFlannel {
+		peer.Reason = "flannel carries its traffic until both nodes are switched"
 	}
 	if r.Path.IsRelayed() {
 		peer.Relay, peer.Transport = l.relayName(r.Path.Relay), max(r.Path.Near, r.Path.Far).String()

@@ -41,9 +41,8 @@ func (l *loop) usage() (model.Usage, bool) {
 		usage.Revision = self.Revision ^ 1<<63
 	}
 	for _, n := range links.Networks(l.locator.choice.Links()) {
-		network, addr := model.Network{Link: n.Link, Prefix: n.Prefix}, n.Prefix.Addr()
-		if addr.IsGlobalUnicast() && !l.locator.insideCluster(addr) && !slices.Contains(usage.Networks, network) && len(usage.Networks) < model.MaxNetworks {
-			usage.Networks = append(usage.Networks, network)
+		if addr := n.Prefix.Addr(); addr.IsGlobalUnicast() && !l.locator.insideCluster(addr) && !slices.Contains(usage.Networks, n) && len(usage.Networks) < model.MaxNetworks {
+			usage.Networks = append(usage.Networks, n)
 		}
 	}
 	return usage, known

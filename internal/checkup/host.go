@@ -20,6 +20,7 @@ import (
 
 	"github.com/twillnet/twill/internal/cni/install"
 	"github.com/twillnet/twill/internal/diagnose"
+	"github.com/twillnet/twill/internal/flannel"
 	"github.com/twillnet/twill/internal/hostnet"
 	"github.com/twillnet/twill/internal/links"
 	"github.com/twillnet/twill/internal/model"
@@ -29,6 +30,8 @@ import (
 type CNI struct {
 	ConfDir, BinDir string
 	Installed       bool
+	// Migration is zero unless the node has something of flannel's, whose links are then no fault.
+	Migration model.Migration
 }
 
 // Host returns what can be seen of this one, and what cannot.
@@ -42,8 +45,11 @@ func Host(ctx context.Context, overrides links.Overrides, cni CNI) (h diagnose.H
 	} else {
 		h.Addresses, h.Networks = networksOf(hostLinks, overrides)
 	}
-	h.CNIInFront = install.ShadowedBy(cni.ConfDir)
-	for _, path := range install.Needed(cni.ConfDir, cni.BinDir) {
+	if cni.Migration != (model.Migration{}) {
+		h.Networks = slices.DeleteFunc(h.Networks, func(n model.Network) bool { return flannel.IsLink(n.Link) })
+	}
+	h.CNIInFront = install.ShadowedBy(cni.ConfDir, cni.Migration.Stage)
+	for _, path := range install.Needed(cni.ConfDir, cni.BinDir, cni.Migration.Stage) {
 		if _, err := os.Stat(path); cni.Installed && errors.Is(err, fs.ErrNotExist) {
 			h.CNIMissing = append(h.CNIMissing, path)
 		}

@@ -24,6 +24,7 @@ func addKubeFlags(flags *pflag.FlagSet, c *server.Config) {
 	flags.Var(list(&c.APIServers, "host:port", parseAPIServer), "apiserver", "an API server, for the nodes' balancers; servers in the cluster may be reached there too; can be repeated")
 	flags.Var(list(&c.BalancedPorts, "local:port", parseBalancedPort), "balance-port", "balance a port on each node's loopback over one on the API servers' hosts, as in 7444:9345; can be repeated")
 	flags.BoolVar(&c.FillPodCIDRs, "fill-pod-cidrs", false, "write each node's first blocks to its Node's spec.podCIDRs; only where Kubernetes allocates none")
+	flags.BoolVar(&c.FromFlannel, "from-flannel", false, "install beside a running flannel, and leave each node to it until 'twill migrate switch'")
 	flags.BoolVar(&c.DisablePolicy, "disable-network-policy", false, "leave NetworkPolicy to another program")
 	flags.Var(list(&c.CarriedPorts, "port", parsePort), "carry-port", "a TCP port that goes to Nodes' private InternalIPs over the mesh, besides the kubelet's; can be repeated")
 }
@@ -40,6 +41,8 @@ func checkKubeFlags(c server.Config, node model.NodeName) error {
 		return errors.New("--carry-port needs the Nodes' addresses: add --kubeconfig")
 	case !c.InCluster && slices.Contains(c.CarriedPorts, c.StorePort):
 		return fmt.Errorf("--carry-port %d is the port between servers, which must not depend on the mesh: leave it out", c.StorePort)
+	case c.FromFlannel && !c.InCluster:
+		return errors.New("--from-flannel keeps the Nodes' ranges, which twill does only in the cluster: give it to 'twill manifest', as 'twill migrate plan' shows")
 	case c.FillPodCIDRs && !c.InCluster && c.Kubeconfig == "":
 		return errors.New("--fill-pod-cidrs writes to the Nodes: add --kubeconfig")
 	}

@@ -16,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/twillnet/twill/internal/config"
+	"github.com/twillnet/twill/internal/hostlocal"
 	"github.com/twillnet/twill/internal/kube/manifest"
 )
 
@@ -163,7 +164,7 @@ func TestManifestMountsEveryFolderAtItsOwnPath(t *testing.T) {
 				got = append(got, path)
 			}
 		}
-		if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(c.want))) {
+		if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(append(c.want, hostlocal.Dir)))) {
 			t.Errorf("%q mounts %q, want %q", c.args, got, c.want)
 		}
 		for _, component := range []string{"agent", "server"} {

@@ -83,7 +83,7 @@ func (p *printer) row(cells ...string) {
 
 func (p *printer) warn(format string, args ...any) {
 	_ = p.out.Flush()
-	_, _ = fmt.Fprintf(p.warnings, "warning: "+format+"\n", args...)
+	_, _ = fmt.Fprintln(p.warnings, "warning:", model.Printable(fmt.Sprintf(format, args...)))
 }
 
 func joined[T fmt.Stringer](items []T) string {

@@ -13,7 +13,7 @@ import (
 const pluginName = "kubectl twill"
 
 // pluginCommands need neither root nor a twill on this machine.
-var pluginCommands = []string{"status", "ping", "doctor", "map", "explain", "manifest", "kubeconfig", "version"}
+var pluginCommands = []string{"status", "ping", "doctor", "map", "explain", "manifest", "migrate", "kubeconfig", "version"}
 
 func isPlugin(program string) bool {
 	return strings.TrimSuffix(strings.ToLower(filepath.Base(program)), ".exe") == "kubectl-twill"

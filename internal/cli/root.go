@@ -133,7 +133,7 @@ or by a key in the YAML file that --config names.` + hostConfigHelp,
 		group("delete", "Remove something from the cluster", newDeleteNodeCommand(g), newDeleteServerCommand(g), newDeleteRangeCommand(g)),
 		newGatewayCommand(), newKubeconfigCommand(), newKubeProxyCommand(g),
 		newApplyCommand(g), newTokenCommand(g), newTrustCACommand(g), newSnapshotCommand(g), newManifestCommand(g), newProbeCommand(g),
-		newExplainCommand(g), newUseBalancerCommand(g), newUninstallCommand(g), newVersionCommand(),
+		newExplainCommand(g), newMigrateCommand(), newUseBalancerCommand(g), newUninstallCommand(g), newVersionCommand(),
 	)
 	root.AddCommand(systemCommands(g, environ)...)
 	return root

@@ -37,6 +37,9 @@ func printStatus(p *printer, s admin.Status) {
 			p.row("Closed:", fmt.Sprintf("%s, with %d pods: %s", b.Block, b.Pods, b.Why))
 		}
 		p.row("Pods:", strconv.Itoa(s.Pods))
+		if m := s.Migration; m != (model.Migration{}) {
+			p.row("Migration:", fmt.Sprintf("%s, with %d pods on flannel's bridge", cmp.Or(m.Stage, model.StageFinished), m.FlannelPods))
+		}
 		p.row("MTU:", strconv.Itoa(s.MTU))
 		p.row("Engine:", s.Engine)
 		p.row("Policies:", either(s.Policy != nil, "enforced", "not enforced"))

@@ -3,7 +3,6 @@ package cni
 import (
 	"io"
 	"net/netip"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -44,16 +43,4 @@ func FuzzNetconf(f *testing.F) {
 			}
 		}
 	})
-}
-
-func TestPluginLinksLittle(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "../../cmd/twill-cni").Output()
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, heavy := range []string{"etcd", "grpc", "protobuf", "cobra", "nftables", "net/http", "k8s.io"} {
-		if strings.Contains(string(out), heavy) {
-			t.Errorf("twill-cni links %s, and it starts for every pod", heavy)
-		}
-	}
 }

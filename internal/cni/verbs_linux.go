@@ -73,7 +73,7 @@ func del(args *skel.CmdArgs) error {
 	if err != nil {
 		return err
 	}
-	return detach(conf.Socket, attachmentOf(args))
+	return errors.Join(detach(conf.Socket, attachmentOf(args)), handOver(args, runtimeCache))
 }
 
 // detach needs neither the pod's namespace nor the agent.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/twillnet/twill/internal/flannel"
 	"github.com/twillnet/twill/internal/model"
 )
 
@@ -82,9 +83,6 @@ func (v *verdict) judgeHost(e Exam) {
 // shellWord keeps a name from meaning anything else in a command that is pasted.
 func shellWord(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
 
-// leftovers are the links that flannel leaves behind.
-var leftovers = []string{"cni0", "flannel.1", "flannel-v6.1", "flannel-wg", "flannel-wg-v6"}
-
 func (v *verdict) judgeOverlap(e Exam, what string, ranges []netip.Prefix) {
 	for _, n := range e.Host.Networks {
 		i := slices.IndexFunc(ranges, n.Prefix.Overlaps)
@@ -97,8 +95,8 @@ func (v *verdict) judgeOverlap(e Exam, what string, ranges []netip.Prefix) {
 			f.evidence = append(f.evidence, "that is the range of --cluster-cidr or the default, as only a member knows its cluster's")
 			f.cure = "Renumber that network, or found the cluster with another --cluster-cidr. If it has another already, give that to 'twill doctor'."
 		}
-		if slices.Contains(leftovers, n.Link) {
-			f.cure = fmt.Sprintf("That link is flannel's. Once flannel has gone, run 'ip link delete %s', and recreate the pods that were on it.", n.Link)
+		if flannel.IsLink(n.Link) {
+			f.cure = fmt.Sprintf("That link is flannel's. To replace a flannel that runs, start with 'twill migrate plan'. If it has gone, run ip link delete %s, and recreate the pods that were on it.", shellWord(n.Link))
 		}
 		v.add(f)
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 
+	"github.com/twillnet/twill/internal/flannel"
 	"github.com/twillnet/twill/internal/model"
 )
 
@@ -49,6 +50,14 @@ type shape struct {
 	trust        trustShape
 	carries      bool
 	redirects    bool
+	flannel      flannelShape
+}
+
+// flannelShape is zero on a node that has nothing of flannel's.
+type flannelShape struct {
+	// runs says that pods' traffic may take any link, as it may with host-gw.
+	runs            bool
+	standby, bridge bool
 }
 
 // trustShape is zero off a trusted network.
@@ -102,13 +111,15 @@ func branch(name string, rules ...[]rule) chain {
 	return chain{name: name, rules: slices.Concat(rules...)}
 }
 
-// ifTrusted leaves rules out off a trusted network.
-func (s shape) ifTrusted(rules ...[]rule) []rule {
-	if !s.trust.on {
+func when(condition bool, rules ...[]rule) []rule {
+	if !condition {
 		return nil
 	}
 	return slices.Concat(rules...)
 }
+
+// ifTrusted leaves rules out off a trusted network.
+func (s shape) ifTrusted(rules ...[]rule) []rule { return when(s.trust.on, rules...) }
 
 // chains is the whole rule set. Each chain settles pods' packets in its first few rules.
 func (s shape) chains() []chain {
@@ -133,6 +144,11 @@ func (s shape) arriving() []chain {
 				}),
 			),
 			newRule("", inputIs("lo"), accept()),
+			when(s.flannel.runs, newRule("flannel still runs", accept())),
+			when(s.flannel.bridge,
+				perFamily("flannel's pods", func(f family) parts { return parts{inputIs(flannel.Bridge), f.sourceIn(setBlocks, true), accept()} }),
+				newRule("their neighbour discovery", inputIs(flannel.Bridge), ipv6.match(), sourceIsLinkLocal(), accept()),
+			),
 			perFamily("pod addresses never come from outside", func(f family) parts { return parts{f.sourceIn(setPods, true), drop()} }),
 			perFamily("outsiders reach pods only through Services and host ports", func(f family) parts {
 				return parts{f.destinationIn(setPods, true), drop()}
@@ -202,6 +218,10 @@ func (s shape) translating() []chain {
 		nat("to_peers", *nftables.ChainPriorityNATSource-1,
 			newRule("", outputIs("lo"), accept()),
 			newRule("", outputIs(podLinks), accept()),
+			when(s.flannel.bridge, newRule("", outputIs(flannel.Bridge), accept())),
+			when(s.flannel.runs, perFamily("unlike kube-proxy's masquerade, this outlasts a change of link", func(f family) parts {
+				return toMesh(f, slices.Concat(marked(kubeMasqueradeMark), unmark(kubeMasqueradeMark)))
+			})),
 			perFamily("peers accept only this node's blocks as a source", func(f family) parts { return toMesh(f, f.sourceIn(setBlocks, false)) }),
 			s.ifTrusted(
 				perFamily("masquerade for kube-proxy", func(f family) parts { return toMesh(f, marked(kubeMasqueradeMark)) }),
@@ -212,9 +232,10 @@ func (s shape) translating() []chain {
 		),
 		nat("translate", *nftables.ChainPriorityNATSource,
 			newRule("", outputIs("lo"), accept()),
-			perFamily("pods leave the cluster under the node's address", func(f family) parts {
+			when(s.flannel.bridge, newRule("", outputIs(flannel.Bridge), accept())),
+			when(!s.flannel.standby, perFamily("pods leave the cluster under the node's address", func(f family) parts {
 				return parts{f.sourceIn(setPods, true), f.destinationIn(setPods, false), masquerade()}
-			}),
+			})),
 		),
 	}
 }
@@ -253,6 +274,8 @@ func (s shape) leaving() []chain {
 			perFamily("", func(f family) parts { return s.ownVXLAN(f, f.destinationIn(setTrusted, true), goTo("wrapped")) }),
 		),
 		newRule("", outputIs("lo"), accept()),
+		when(s.flannel.runs, newRule("flannel still runs", accept())),
+		when(s.flannel.bridge, newRule("", outputIs(flannel.Bridge), accept())),
 		perFamily("pod traffic never leaves in the clear", func(f family) parts { return parts{f.destinationIn(setPods, true), drop()} }),
 		perFamily("pod addresses never leave the cluster", func(f family) parts { return parts{f.sourceIn(setPods, true), drop()} }),
 	)}

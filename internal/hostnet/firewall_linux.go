@@ -42,6 +42,7 @@ func guardsFor(want plan.Host, l linkTable) guards {
 	g := guards{prefixes: map[string][]netip.Prefix{setPods: want.PodRanges, setBlocks: want.Blocks}}
 	g.shape.mesh4, g.shape.mesh6 = want.Source(hostPrefix(netip.IPv4Unspecified())), want.Source(hostPrefix(netip.IPv6Unspecified()))
 	g.carried, g.carriedPorts, g.shape.carries = want.Carried, want.CarriedPorts, len(want.CarriedPorts) > 0
+	g.shape.flannel = flannelShape{runs: want.Stage.HasFlannel(), standby: want.Stage == model.StageStandby, bridge: want.Stage.HasFlannel() || l.bridge.link != nil}
 	g.redirects = plan.Redirects{}
 	maps.Copy(g.redirects, want.Doors)
 	maps.Copy(g.redirects, want.Detours)
@@ -78,6 +79,7 @@ func (g guards) widened(old guards) guards {
 	if !g.shape.trust.on {
 		wide.shape.trust = old.shape.trust
 	}
+	wide.shape.flannel.runs = g.shape.flannel.runs || old.shape.flannel.runs
 	for _, sets := range []map[string][]netip.Prefix{g.prefixes, old.prefixes} {
 		for name := range sets {
 			wide.prefixes[name] = outermost(slices.Concat(g.prefixes[name], old.prefixes[name]))

@@ -120,6 +120,7 @@ func (h *Host) Apply(want plan.Host) error {
 	p := new(pass)
 	sameButRoutes := h.want
 	sameButRoutes.Routes, sameButRoutes.Open, sameButRoutes.Revision = want.Routes, want.Open, want.Revision
+	untieFlows(p, h.want.Routes, want)
 	if h.last != nil && len(h.last.failures) == 0 && reflect.DeepEqual(sameButRoutes, want) {
 		h.want = want
 		h.writeRoutes(p, h.wantedRoutes(p))
@@ -137,11 +138,18 @@ func (h *Host) Apply(want plan.Host) error {
 	return p.err()
 }
 
+// Replan is Apply for when the plan stands, and twill itself has changed what it rests on.
+func (h *Host) Replan() error {
+	h.last = new(pass)
+	h.converge(h.last)
+	return h.last.err()
+}
+
 // Verify undoes what other software has done since Apply. While the kernel has
 // announced nothing, it reads only what the kernel never announces.
 func (h *Host) Verify() error {
 	p := new(pass)
-	announced := h.news.any(h.links)
+	announced, bridged := h.news.any(h.links), h.links.bridge.link != nil
 	h.stirred = h.stirred || announced
 	if announced || len(h.last.failures) > 0 {
 		h.converge(p)
@@ -154,7 +162,8 @@ func (h *Host) Verify() error {
 		h.admission.apply(p)
 	}
 	// When a part starts or stops failing, as when a cable is pulled, the changes are twill's own.
-	if len(p.failures) == len(h.last.failures) {
+	// So are those that follow flannel's bridge.
+	if len(p.failures) == len(h.last.failures) && bridged == (h.links.bridge.link != nil) {
 		for _, kind := range slices.Sorted(maps.Keys(p.changes)) {
 			h.repaired(kind, p.changes[kind])
 		}
@@ -178,6 +187,7 @@ func (h *Host) converge(p *pass) {
 		return
 	}
 	p.essential(func() { h.forward(p) })
+	h.flannelSysctls(p)
 	p.essential(func() { h.setUpLink(p, h.tunnelSpec()) })
 	for _, spec := range h.vxlanSpecs() {
 		if h.links.own[spec.name] != nil {
@@ -207,6 +217,11 @@ func (h *Host) tunnelSpec() linkSpec {
 	spec := linkSpec{name: model.TunnelLink, mtu: h.want.MTU, addrs: slices.Concat(h.want.Addresses, h.want.Lingering)}
 	if h.want.Trusted != nil {
 		spec.probeAddrs = h.want.Trusted.ProbeAddrs
+	} else if h.want.Stage == model.StageFinished {
+		// flannel's link had these, and the host's older connections to pods still do.
+		for _, block := range model.FirstBlocks(h.want.Blocks) {
+			spec.probeAddrs = append(spec.probeAddrs, block.Addr())
+		}
 	}
 	return spec
 }

@@ -85,6 +85,21 @@ func marked(bit uint32) []expr.Any {
 	return hasBit(&expr.Meta{Key: expr.MetaKeyMARK, Register: 1}, binary.NativeEndian.AppendUint32(nil, bit))
 }
 
+// meta mark set mark & ~bit, as a VXLAN packet has the mark of the one in it
+func unmark(bit uint32) []expr.Any {
+	return []expr.Any{
+		&expr.Meta{Key: expr.MetaKeyMARK, Register: 1},
+		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: binary.NativeEndian.AppendUint32(nil, ^bit), Xor: make([]byte, 4)},
+		&expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1},
+	}
+}
+
+// ct state new,invalid tcp flags ack
+func isUntrackedTCP() []expr.Any {
+	const ack = 0x10
+	return append(hasTCPFlag(ack), hasBit(&expr.Ct{Key: expr.CtKeySTATE, Register: 1}, binary.NativeEndian.AppendUint32(nil, expr.CtStateBitNEW|expr.CtStateBitINVALID))...)
+}
+
 // ct status dnat
 func redirected() []expr.Any {
 	const dnat = 1 << 5
@@ -130,9 +145,14 @@ func noRouteBack() []expr.Any {
 
 // tcp flags syn
 func isSYN() []expr.Any {
-	const flagsAt, syn = 13, 0x02
+	const syn = 0x02
+	return hasTCPFlag(syn)
+}
+
+func hasTCPFlag(flag byte) []expr.Any {
+	const flagsAt = 13
 	flags := &expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: flagsAt, Len: 1}
-	return append(metaIs(expr.MetaKeyL4PROTO, unix.IPPROTO_TCP), hasBit(flags, []byte{syn})...)
+	return append(metaIs(expr.MetaKeyL4PROTO, unix.IPPROTO_TCP), hasBit(flags, []byte{flag})...)
 }
 
 // tcp option maxseg size set rt mtu

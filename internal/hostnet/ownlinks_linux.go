@@ -38,7 +38,8 @@ type linkTable struct {
 	own   map[string]netlink.Link
 	names map[int]string
 	// up holds the indexes of the links that can carry a route, by name.
-	up map[string]int
+	up     map[string]int
+	bridge bridge
 }
 
 func (l linkTable) add(link netlink.Link) {
@@ -65,7 +66,7 @@ func (h *Host) findLinks(p *pass) {
 	if !p.read("the links", err) {
 		return
 	}
-	h.links = linkTable{own: map[string]netlink.Link{}, names: map[int]string{}, up: map[string]int{}}
+	h.links = linkTable{own: map[string]netlink.Link{}, names: map[int]string{}, up: map[string]int{}, bridge: h.findBridge(p, all)}
 	for _, link := range all {
 		attrs, name := link.Attrs(), properName(link)
 		if name != "" && name != attrs.Name {

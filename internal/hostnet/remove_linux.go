@@ -100,7 +100,7 @@ func removeTable(r *Removal, table *nftables.Table) error {
 	conn := new(nftables.Conn)
 	conn.DelTable(table)
 	if err := conn.Flush(); !errors.Is(err, unix.ENOENT) {
-		return r.note("firewall table", "inet "+table.Name, err)
+		return r.note("firewall table", tableFamilies[table.Family]+" "+table.Name, err)
 	}
 	return nil
 }

@@ -40,14 +40,19 @@ type route struct {
 	link        int
 	via, source netip.Addr
 	mtu         int
+	// thrown leaves the prefix to the main table.
+	thrown bool
 }
 
 // wantedRoutes sends through the tunnel what has no link for its own kind of path.
 func (h *Host) wantedRoutes(p *pass) map[routeKey]route {
 	wanted := make(map[routeKey]route, len(h.want.Routes)+len(h.want.PodRanges))
 	for _, prefix := range h.want.PodRanges {
-		// An address that no node holds must not fall through to the default route.
-		wanted[routeKey{model.RouteTable, prefix}] = route{}
+		// An address that no node holds must not fall through to the default route. flannel's routes are there too.
+		wanted[routeKey{model.RouteTable, prefix}] = route{thrown: h.want.Stage.HasFlannel()}
+	}
+	for _, block := range h.bridgedBlocks() {
+		wanted[routeKey{model.RouteTable, block}] = route{thrown: true}
 	}
 	linkTo := map[netip.Addr]string{} // by next hop
 	probe := func(addr, via netip.Addr, link string) {
@@ -146,7 +151,9 @@ func (h *Host) leadsToPod(r foundRoute) bool {
 
 func (r route) toNetlink(key routeKey) *netlink.Route {
 	out := &netlink.Route{Dst: ipNet(key.prefix), Table: key.table, Protocol: routeProtocol, Type: unix.RTN_UNREACHABLE}
-	if r.link != 0 {
+	if r.thrown {
+		out.Type = unix.RTN_THROW
+	} else if r.link != 0 {
 		out.Type, out.LinkIndex, out.Src, out.MTU = unix.RTN_UNICAST, r.link, r.source.AsSlice(), r.mtu
 	}
 	if r.via.IsValid() {
@@ -216,7 +223,8 @@ func parseRoute(body []byte) foundRoute {
 	}
 	r.key.prefix = netip.PrefixFrom(destination, int(header.Dst_len))
 	if header.Type != unix.RTN_UNICAST {
-		r.route, r.odd = route{}, r.odd || header.Type != unix.RTN_UNREACHABLE
+		r.route = route{thrown: header.Type == unix.RTN_THROW}
+		r.odd = r.odd || header.Type != unix.RTN_UNREACHABLE && !r.thrown
 	}
 	return r
 }

@@ -102,6 +102,18 @@ func (s *Steering) update(want Endpoints) error {
 	return s.writer.Flush()
 }
 
+// addOwnedTable does without an owner where the kernel knows none. The library cannot give one.
+func addOwnedTable(raw *netlink.Conn, table *nftables.Table) error {
+	add := func(flags uint32) error {
+		return commitRaw(raw, unix.NFT_MSG_NEWTABLE, appendAttribute(nftRequest(table.Family, table.Name), unix.NFTA_TABLE_FLAGS, binary.BigEndian.AppendUint32(nil, flags)))
+	}
+	err := add(tableOwner)
+	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EINVAL) {
+		err = add(0)
+	}
+	return err
+}
+
 // build starts to steer only once the endpoints are in place.
 func (s *Steering) build(want Endpoints) (err error) {
 	var raw *netlink.Conn
@@ -112,14 +124,7 @@ func (s *Steering) build(want Endpoints) (err error) {
 	if err := s.writer.Flush(); errors.Is(err, unix.EPERM) {
 		return errTunnelBusy
 	}
-	addTable := func(flags uint32) error { // the library cannot give one an owner
-		body := nftRequest(steeringTable.Family, steeringTable.Name)
-		return commitRaw(raw, unix.NFT_MSG_NEWTABLE, appendAttribute(body, unix.NFTA_TABLE_FLAGS, binary.BigEndian.AppendUint32(nil, flags)))
-	}
-	if err = addTable(tableOwner); errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EINVAL) {
-		err = addTable(0)
-	}
-	if err != nil {
+	if err := addOwnedTable(raw, steeringTable); err != nil {
 		return err
 	}
 	s.endpoints = nil

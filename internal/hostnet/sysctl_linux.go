@@ -23,6 +23,8 @@ const (
 	ipv6Forwarding = ipv6Conf + "all/forwarding"
 	// defaultRA is what new links take their accept_ra from.
 	defaultRA = ipv6Conf + "default/accept_ra"
+	// looseFilter is for rp_filter, as the two ends of a pair change path at different moments.
+	looseFilter = "2"
 )
 
 // sysctl returns "" for a setting that does not exist.
@@ -53,11 +55,10 @@ func confLinks(f family) (names []string) {
 
 // linkSysctls sets up one of twill's links. It writes only values that differ, as some writes have side effects.
 func (h *Host) linkSysctls(p *pass, link string) {
-	const loose, noLinkLocal = "2", "1"
+	const noLinkLocal = "1"
 	v4, v6 := ipv4Conf+link, ipv6Conf+link
 	settings := [][2]string{
-		// The two ends of a pair change path at different moments.
-		{v4 + "/rp_filter", loose}, {v4 + "/forwarding", "1"},
+		{v4 + "/rp_filter", looseFilter}, {v4 + "/forwarding", "1"},
 		{v6 + "/accept_ra", "0"}, {v6 + "/addr_gen_mode", noLinkLocal}, {v6 + "/disable_ipv6", "1"},
 	}
 	if h.has(ipv6) {

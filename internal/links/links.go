@@ -185,17 +185,11 @@ func (c *Choice) holderOf(addr netip.Addr) (Link, bool) {
 	return Link{}, false
 }
 
-// Network is one that a host is on.
-type Network struct {
-	Link   string
-	Prefix netip.Prefix
-}
-
 // Networks lists those of every link, up or not.
-func Networks(links []Link) (networks []Network) {
+func Networks(links []Link) (networks []model.Network) {
 	for _, l := range links {
 		for _, a := range l.Addrs {
-			networks = append(networks, Network{Link: l.Name, Prefix: a.Masked()})
+			networks = append(networks, model.Network{Link: l.Name, Prefix: a.Masked()})
 		}
 	}
 	return networks

@@ -37,4 +37,5 @@ type Report struct {
 	// These count the pairs that have traffic. Direct includes the unencrypted ones.
 	Direct, Relayed, Down int
 	Problems              []string
+	Migration             Migration
 }

@@ -89,6 +89,7 @@ type Node struct {
 	Relay bool `json:"relay,omitempty"`
 	// Windows says that it runs no tunnel, and has an Overlay instead.
 	Windows  bool     `json:"windows,omitempty"`
+	Stage    Stage    `json:"stage,omitempty"`
 	Presence Presence `json:"presence,omitzero"`
 }
 

@@ -34,6 +34,8 @@ type Host struct {
 	Doors, Detours Redirects
 	// Trusted is nil unless the host is on a trusted network.
 	Trusted *Trusted
+	// Stage says how much of the host is still flannel's.
+	Stage model.Stage
 }
 
 // Route leads to a peer's block.
@@ -88,7 +90,7 @@ func For(in Input) Host {
 		mtu = min(mtu, in.MTU)
 	}
 	host := Host{Addresses: self.Addresses, MTU: mtu, PodRanges: in.View.Ranges.Pods, Blocks: self.Prefixes(), Trusted: in.trusted()}
-	host.Revision = self.Revision
+	host.Revision, host.Stage = self.Revision, self.Stage
 	for _, b := range slices.SortedStableFunc(slices.Values(self.Blocks), func(a, b model.Block) int { return a.Rank - b.Rank }) {
 		if b.Rank != model.Closed {
 			host.Open = append(host.Open, b.Prefix)
@@ -97,6 +99,9 @@ func For(in Input) Host {
 	host.Carried, host.CarriedPorts = in.carriedAddresses(), in.View.Ranges.CarriedPorts
 	host.Doors, host.Detours = in.redirects()
 	for _, node := range in.View.Nodes {
+		if self.Stage.LeavesToFlannel(node.Stage) {
+			continue
+		}
 		for _, block := range node.Blocks {
 			if node.Windows && in.isOverlayNeighbour(node.ID) && block.Prefix.Addr().Is4() {
 				block.Carrier = node.ID
@@ -127,6 +132,7 @@ func (in Input) carriedAddresses() map[netip.Addr]netip.Addr {
 			theirs, ours := meshLike(node.Addresses, internal), meshLike(in.View.Nodes[in.Self].Addresses, internal)
 			switch {
 			case !theirs.IsValid() || !ours.IsValid():
+			case id != in.Self && in.View.Nodes[in.Self].Stage.LeavesToFlannel(node.Stage):
 			case node.Windows && in.isOverlayNeighbour(id):
 				if node.Presence.Overlay.Carrier == in.Self && theirs.Is4() {
 					carried[theirs] = node.Presence.Overlay.Address // its host has no mesh address, so this one answers

@@ -55,7 +55,7 @@ func probeAddrs(n model.Node, probeAddr func(netip.Prefix) netip.Addr) (addrs []
 
 func (in Input) trusted() *Trusted {
 	self := in.View.Nodes[in.Self]
-	t := &Trusted{Trust: in.View.Ranges.Trust, MAC: in.Self.VXLANMAC(), MTU: model.MinMTU}
+	t := &Trusted{Trust: in.View.TrustOf(in.Self), MAC: in.Self.VXLANMAC(), MTU: model.MinMTU}
 	for _, o := range in.Offers {
 		if model.Covers(t.Ranges, o.Addr) {
 			if t.Links = append(t.Links, o.Link.Name); o.Link.Kind != links.Holder {

@@ -84,15 +84,20 @@ func (g *ledger) list() []lease {
 
 // pick chooses one free address for each family that has blocks, IPv4 first.
 // The caller must put them in a lease.
-func (g *ledger) pick(n Network, withheld func(netip.Addr) bool) ([]netip.Addr, error) {
+func (g *ledger) pick(n Network, withheld func(netip.Addr) bool, claim func(netip.Addr) (bool, error)) ([]netip.Addr, error) {
 	resting := false
+	var failure error
 	taken := func(a netip.Addr) bool {
 		if g.taken[a] || slices.Contains(n.Gateways, a) {
 			return true
 		}
-		held := withheld(a)
-		resting = resting || held
-		return held
+		if withheld(a) {
+			resting = true
+			return true
+		}
+		claimed, err := claim(a)
+		failure = err
+		return !claimed && err == nil
 	}
 	next := g.last
 	var addrs []netip.Addr
@@ -109,7 +114,9 @@ func (g *ledger) pick(n Network, withheld func(netip.Addr) bool) ([]netip.Addr, 
 		for i := 0; i < len(blocks) && !addr.IsValid(); i++ {
 			addr, _ = ipam.PickPodAddr(blocks[i:i+1], *family.last, taken)
 		}
-		if !addr.IsValid() && resting {
+		if failure != nil {
+			return nil, failure
+		} else if !addr.IsValid() && resting {
 			return nil, podapi.Refuse(podapi.Full, "NetworkPolicies may still take each free address in this node's blocks %v for a pod that has just ended: try again, or add a ClusterCIDR", blocks)
 		} else if !addr.IsValid() {
 			return nil, podapi.Refuse(podapi.Full, "every pod address in this node's blocks %v is in use, and it has been given no other: add a ClusterCIDR, or remove pods from the node", blocks)

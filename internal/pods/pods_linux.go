@@ -31,6 +31,8 @@ type Network struct {
 	// They must already be assigned on the host.
 	Gateways []netip.Addr
 	MTU      int
+	// SharedIn is host-local's folder while flannel has addresses in Blocks too, and otherwise empty.
+	SharedIn string
 }
 
 // gateway returns the mesh address of addr's family, or the zero address.
@@ -119,12 +121,12 @@ func (s *Service) SetNetwork(n Network) {
 	if !slices.Equal(s.network.Gateways, n.Gateways) {
 		clear(s.leases.intact) // twill itself is about to change the routes
 	}
-	if n.Revision != s.network.Revision || s.network.MTU == 0 {
+	if n.Revision != s.network.Revision || s.network.MTU == 0 || len(n.Blocks) > len(s.network.Blocks) {
 		close(s.widened)
 		s.widened = make(chan struct{})
 		s.noteChange()
 	}
-	s.network = Network{Blocks: slices.Clone(n.Blocks), Revision: n.Revision, Gateways: slices.Clone(n.Gateways), MTU: max(n.MTU, model.MinMTU)}
+	s.network = Network{Blocks: slices.Clone(n.Blocks), Revision: n.Revision, Gateways: slices.Clone(n.Gateways), MTU: max(n.MTU, model.MinMTU), SharedIn: n.SharedIn}
 }
 
 // Count returns the number of leases.
@@ -203,7 +205,7 @@ func (s *Service) reserve(req podapi.Request, guarded bool) (lease, Network, err
 		l.Addrs = old.Addrs // The plugin lost our first answer.
 	} else {
 		s.release(name) // Any lease of this name was for an earlier veth.
-		if l.Addrs, err = s.leases.pick(s.network, func(a netip.Addr) bool { return s.Guard.Withholds(a, req.Pod) }); err != nil {
+		if l.Addrs, err = s.leases.pick(s.network, func(a netip.Addr) bool { return s.Guard.Withholds(a, req.Pod) }, s.claimer()); err != nil {
 			return lease{}, Network{}, err
 		}
 	}
@@ -212,7 +214,10 @@ func (s *Service) reserve(req podapi.Request, guarded bool) (lease, Network, err
 	}
 	s.leases.put(l)
 	s.noteChange()
-	return l, s.network, nil
+	if s.network.SharedIn != "" {
+		err = podlink.AnswerOnBridge(s.leases.taken)
+	}
+	return l, s.network, err
 }
 
 // reclaim ends the lease of the link called name, if that link is gone. It

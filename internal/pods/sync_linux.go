@@ -24,14 +24,16 @@ func (s *Service) Sync() (repaired []string, err error) {
 	if err != nil {
 		return nil, err
 	}
+	s.mu.Lock()
+	errs := []error{s.announce()}
+	s.mu.Unlock()
 	if network.ready() != nil || len(leases) == 0 {
-		return nil, s.save()
+		return nil, summarize(append(errs, s.save()))
 	}
 	host, err := podlink.Inspect(routes)
 	if err != nil {
 		return nil, err
 	}
-	var errs []error
 	for _, l := range leases {
 		changed, err := host.Restore(l.Link, network.describe(l))
 		if errs = append(errs, err); err != nil {

@@ -27,7 +27,7 @@ func TestPodsFillTheBlocksInOrder(t *testing.T) {
 	add := func(name string, want netip.Prefix) {
 		t.Helper()
 		var l lease
-		if l.Addrs, err = s.leases.pick(network, func(netip.Addr) bool { return false }); err != nil || !want.Contains(l.Addrs[0]) {
+		if l.Addrs, err = s.leases.pick(network, func(netip.Addr) bool { return false }, s.claimer()); err != nil || !want.Contains(l.Addrs[0]) {
 			t.Fatalf("pod %s gets %v, %v, want an address of %s", name, l.Addrs, err, want)
 		}
 		l.Link.Name = name
@@ -46,7 +46,7 @@ func TestPodsFillTheBlocksInOrder(t *testing.T) {
 		t.Errorf("the usage is %+v, and known: %v", usage, known)
 	}
 	for _, network.Blocks = range [][]netip.Prefix{{preferred}, nil} {
-		_, err := s.leases.pick(network, func(netip.Addr) bool { return false })
+		_, err := s.leases.pick(network, func(netip.Addr) bool { return false }, s.claimer())
 		if refusal, ok := errors.AsType[*podapi.Error](err); !ok || refusal.Reason != podapi.Full {
 			t.Errorf("with only %v open, a pod gets %v", network.Blocks, err)
 		}

@@ -27,11 +27,12 @@ type Kube struct {
 	// A block that is among PodCIDRs, or has one of NodeIPs, is never returned.
 	PodCIDRs []netip.Prefix `json:"podCIDRs,omitempty"`
 	NodeIPs  []netip.Addr   `json:"nodeIPs,omitempty"`
+	Stage    model.Stage    `json:"stage,omitempty"`
 }
 
 // Equal takes empty and nil to be the same.
 func (k Kube) Equal(other Kube) bool {
-	return k.UID == other.UID && slices.Equal(k.Internal, other.Internal) && maps.Equal(k.Settings, other.Settings) &&
+	return k.UID == other.UID && k.Stage == other.Stage && slices.Equal(k.Internal, other.Internal) && maps.Equal(k.Settings, other.Settings) &&
 		maps.Equal(k.Labels, other.Labels) && slices.Equal(k.PodCIDRs, other.PodCIDRs) && slices.Equal(k.NodeIPs, other.NodeIPs)
 }
 

@@ -66,7 +66,7 @@ func (n Node) Labels() model.Labels {
 
 // View returns the node as its peers see it.
 func (n Node) View() model.Node {
-	v := model.Node{ID: n.ID(), Name: n.Name, TunnelKey: n.TunnelKey, ProbeKey: n.ProbeKey, Relay: n.Profile.Relay, Windows: n.Profile.Windows, Internal: n.Kube.Internal, Revision: n.Revision}
+	v := model.Node{ID: n.ID(), Name: n.Name, TunnelKey: n.TunnelKey, ProbeKey: n.ProbeKey, Relay: n.Profile.Relay, Windows: n.Profile.Windows, Internal: n.Kube.Internal, Stage: n.Kube.Stage, Revision: n.Revision}
 	for _, prefix := range n.Blocks {
 		v.Blocks = append(v.Blocks, model.Block{Prefix: prefix, Carrier: v.ID, Rank: n.States[prefix].Rank, Kept: n.States[prefix].Kept})
 		if !slices.ContainsFunc(v.Addresses, func(a netip.Addr) bool { return a.Is4() == prefix.Addr().Is4() }) {

@@ -52,11 +52,11 @@ func (s *Server) Apply(ctx context.Context, objects []v1alpha1.ClusterCIDR) ([]a
 		}
 		ranges = append(ranges, r)
 	}
-	reserved, err := ownNetworks()
+	networks, err := ownNetworks()
 	if err != nil {
 		return nil, err
 	}
-	outcomes, err := s.registry.ApplyRanges(ctx, ranges, append(reserved, s.addressesInUse()...))
+	outcomes, err := s.registry.ApplyRanges(ctx, ranges, append(hostNetworks(networks), s.addressesInUse()...))
 	if err != nil {
 		return nil, err
 	}

@@ -220,7 +220,7 @@ func (f *follower) pass(ctx context.Context, client *kubeapi.Client, mirror *kub
 	group.SetLimit(writers)
 	for _, member := range f.registry.Nodes() {
 		node, found := nodes[member.Name]
-		want := kubeOf(node, verdicts[member.Name].Carried)
+		want := f.kubeOf(node, verdicts[member.Name].Carried)
 		switch {
 		case member.Kube.Equal(want) && found && f.config.FillPodCIDRs && len(node.PodCIDRs) == 0:
 			group.Go(func() error { return fillPodCIDRs(ctx, client, node, member) })
@@ -234,8 +234,8 @@ func (f *follower) pass(ctx context.Context, client *kubeapi.Client, mirror *kub
 	return errors.Join(group.Wait(), f.reporter.pass(ctx, client, nodes, mirror, verdicts))
 }
 
-func kubeOf(node kubeapi.Node, carried []netip.Addr) registry.Kube {
-	return registry.Kube{UID: node.UID, Internal: carried, Settings: node.Settings, Labels: node.Labels, PodCIDRs: node.PodCIDRs, NodeIPs: node.Internal}
+func (s *Server) kubeOf(node kubeapi.Node, carried []netip.Addr) registry.Kube {
+	return registry.Kube{UID: node.UID, Internal: carried, Settings: s.settingsOf(node), Stage: s.stageOf(node), Labels: node.Labels, PodCIDRs: node.PodCIDRs, NodeIPs: node.Internal}
 }
 
 // fillPodCIDRs gives the blocks of the mesh addresses, which are the last to be returned.
@@ -250,7 +250,7 @@ func fillPodCIDRs(ctx context.Context, client *kubeapi.Client, node kubeapi.Node
 // has recorded, over and over, and restart the agent each time.
 func (f *follower) record(ctx context.Context, client *kubeapi.Client, member registry.Node, want registry.Kube) error {
 	node, found, err := client.Node(ctx, member.Name)
-	if err != nil || !found || !kubeOf(node, want.Internal).Equal(want) {
+	if err != nil || !found || !f.kubeOf(node, want.Internal).Equal(want) {
 		return err
 	}
 	return f.registry.SetKube(ctx, member.ID(), want)

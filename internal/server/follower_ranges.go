@@ -89,6 +89,11 @@ func (f *follower) followRange(ctx context.Context, client *kubeapi.Client, o ku
 	case have.UID == o.UID && reflect.DeepEqual(have.Selector, want.Selector):
 		return nil
 	}
+	if have.Name == "" {
+		if err := f.checkNewRange(want.Name); err != nil {
+			return err
+		}
+	}
 	reserved := f.addressesInUse()
 	if err := f.registry.CheckRange(want, reserved); err != nil {
 		return err

@@ -14,7 +14,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/twillnet/twill/internal/control"
-	"github.com/twillnet/twill/internal/ipam"
 	"github.com/twillnet/twill/internal/limit"
 	"github.com/twillnet/twill/internal/model"
 	"github.com/twillnet/twill/internal/pki"
@@ -106,7 +105,7 @@ func (c *controlService) admit(ctx context.Context, caller control.Caller, reque
 	if c.config.InCluster {
 		node, err = c.admitInCluster(ctx, node, networks)
 	} else {
-		node, err = c.registry.Admit(ctx, node, networks)
+		node, err = c.registry.Admit(ctx, node, hostNetworks(networks))
 	}
 	if err == nil {
 		c.log.Info("node joined", "node", node.Name, "from", caller.Addr, "token", node.Token, "blocks", node.Blocks)
@@ -114,17 +113,17 @@ func (c *controlService) admit(ctx context.Context, caller control.Caller, reque
 	return node, err
 }
 
-func decodeApplicant(caller control.Caller, request *pb.JoinRequest) (registry.Node, []ipam.Reserved, error) {
+func decodeApplicant(caller control.Caller, request *pb.JoinRequest) (registry.Node, []model.Network, error) {
 	node := registry.Node{IdentityKey: caller.Key}
 	errs := make([]error, 4)
 	node.Name, errs[0] = model.ParseNodeName(request.GetName())
 	node.TunnelKey, errs[1] = model.KeyFromBytes(request.GetTunnelKey())
 	node.ProbeKey, errs[2] = model.KeyFromBytes(request.GetProbeKey())
 	node.Profile, errs[3] = decodeProfile(request.GetProfile())
-	var networks []ipam.Reserved
+	var networks []model.Network
 	for _, n := range request.GetNetworks() {
 		prefix, err := wire.DecodePrefix(n.GetPrefix())
-		networks, errs = append(networks, hostNetwork(n.GetLink(), prefix)), append(errs, err)
+		networks, errs = append(networks, model.Network{Link: n.GetLink(), Prefix: prefix}), append(errs, err)
 	}
 	if err := cmp.Or(errs...); err != nil {
 		return node, nil, &registry.Refusal{Reason: registry.ReasonInvalid, Message: err.Error()}

@@ -55,7 +55,7 @@ func (s *Server) checkReturn(ctx context.Context, name model.NodeName) error {
 	return registry.Refuse(registry.ReasonNotYet, "the Node %s was deleted, and this machine rejoins when it is back: restart its kubelet or, if that needs twill to register, create the Node with kubectl", name)
 }
 
-func (s *Server) admitInCluster(ctx context.Context, n registry.Node, networks []ipam.Reserved) (_ registry.Node, err error) {
+func (s *Server) admitInCluster(ctx context.Context, n registry.Node, networks []model.Network) (_ registry.Node, err error) {
 	vouched, name := n.Token == accountTokenID, n.Name
 	defer func() {
 		if vouched && errors.As(err, new(*registry.Refusal)) {
@@ -69,8 +69,14 @@ func (s *Server) admitInCluster(ctx context.Context, n registry.Node, networks [
 	if !found {
 		return n, registry.Refuse(registry.ReasonNotYet, "there is no Node %s: start its kubelet", name)
 	}
-	if n.Kube, n.Blocks = kubeOf(node, nil), node.PodCIDRs; len(n.Blocks) == 0 && s.mayYetGetPodCIDRs(node) {
+	if n.Kube, n.Blocks = s.kubeOf(node, nil), node.PodCIDRs; len(n.Blocks) == 0 && s.mayYetGetPodCIDRs(node) {
 		return n, errors.New("the Node has no spec.podCIDRs yet")
+	}
+	if s.mayYetGetFlannel(node) {
+		return n, errors.New("flannel has not started on the new Node yet")
+	}
+	if n.Kube.Stage != "" {
+		networks = withoutFlannel(networks)
 	}
 	if err := s.checkStrayBlocks(ctx, node); err != nil {
 		return n, err
@@ -81,7 +87,7 @@ func (s *Server) admitInCluster(ctx context.Context, n registry.Node, networks [
 			return n, err
 		}
 	}
-	return s.registry.Admit(ctx, n, networks)
+	return s.registry.Admit(ctx, n, hostNetworks(networks))
 }
 
 // checkStrayBlocks is for podCIDRs that lie in no pod range. Every node would route them

@@ -12,6 +12,7 @@ import (
 	"github.com/twillnet/twill/internal/ipam"
 	"github.com/twillnet/twill/internal/kube/kubeapi"
 	"github.com/twillnet/twill/internal/links"
+	"github.com/twillnet/twill/internal/model"
 	"github.com/twillnet/twill/internal/registry"
 )
 
@@ -73,12 +74,15 @@ func (s *Server) chooseLayout(stored *registry.Layout, found kubeapi.Ranges) (re
 	if stored != nil {
 		return layout, nil // a network that appears later must not keep the server down
 	}
-	reserved, err := ownNetworks()
+	networks, err := ownNetworks()
 	if err != nil {
 		return layout, err
 	}
-	if err := ipam.CheckOverlap(layout.View().Pods, reserved); err != nil {
+	if err := ipam.CheckOverlap(layout.View().Pods, hostNetworks(withoutFlannel(networks))); err != nil {
 		return layout, fmt.Errorf("%w: choose another range with --cluster-cidr", err)
+	}
+	if err := ipam.CheckOverlap(layout.View().Pods, hostNetworks(networks)); err != nil && !s.config.FromFlannel {
+		return layout, fmt.Errorf("%w, which is flannel's: to replace a flannel that runs, start with 'twill migrate plan'; otherwise delete that link, or choose another range with --cluster-cidr", err)
 	}
 	return layout, nil
 }
@@ -113,16 +117,16 @@ func (s *Server) addressesInUse() (reserved []ipam.Reserved) {
 	return reserved
 }
 
-func ownNetworks() (reserved []ipam.Reserved, err error) {
+func ownNetworks() ([]model.Network, error) {
 	hostLinks, err := hostnet.Links()
-	for _, n := range links.Networks(hostLinks) {
-		reserved = append(reserved, hostNetwork(n.Link, n.Prefix))
-	}
-	return reserved, err
+	return links.Networks(hostLinks), err
 }
 
-func hostNetwork(link string, prefix netip.Prefix) ipam.Reserved {
-	return ipam.Reserved{Prefix: prefix, What: fmt.Sprintf("this host's network on %.32q", link)}
+func hostNetworks(networks []model.Network) (reserved []ipam.Reserved) {
+	for _, n := range networks {
+		reserved = append(reserved, ipam.Reserved{Prefix: n.Prefix, What: fmt.Sprintf("this host's network on %.32q", n.Link)})
+	}
+	return reserved
 }
 
 func commaList(prefixes []netip.Prefix) string {

@@ -66,7 +66,7 @@ func (f *follower) describeSelf(ctx context.Context, client *kubeapi.Client) (ku
 	for _, host := range f.config.Advertise {
 		texts = append(texts, string(host))
 	}
-	for _, addr := range slices.Concat(node.External, node.Internal) {
+	for _, addr := range slices.Concat(f.overwritesOf(node), node.External, node.Internal) {
 		texts = append(texts, addr.String())
 	}
 	for _, address := range f.config.APIServers {

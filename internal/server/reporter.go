@@ -111,6 +111,9 @@ func (r *reporter) pass(ctx context.Context, client *kubeapi.Client, nodes map[m
 		} else {
 			a = r.ofStranger(node, refusal, n)
 		}
+		if r.stageOf(node) == model.StageStandby {
+			a.condition = standbyCondition(node)
+		}
 		if a.status != nil && (!haveStatuses || !isDue(old, *a.status, time.Since(n.writtenAt), len(nodes))) {
 			a.status, a.events = nil, nil
 		}
@@ -191,7 +194,7 @@ func (r *reporter) ofMember(member registry.Node, old kubeapi.NodeStatus, verdic
 	switch report := state.report; {
 	case report != nil:
 		now.Connected, now.Ready, now.Engine, now.Problems = true, report.Ready, report.Engine, slices.Clone(report.Problems)
-		now.Direct, now.Relayed, now.Down = report.Direct, report.Relayed, report.Down
+		now.Direct, now.Relayed, now.Down, now.Migration = report.Direct, report.Relayed, report.Down, report.Migration
 		a.condition = kubeapi.Condition{Reason: reasonPrefix + "IsUp", Message: "twill is running on this node"}
 		if !report.Ready {
 			a.condition = kubeapi.Condition{Unavailable: true, Reason: reasonPrefix + "NotReady", Message: "twill cannot set up this node: see 'kubectl describe twillnode " + string(member.Name) + "'"}

@@ -45,6 +45,8 @@ type Config struct {
 	CarriedPorts []uint16
 	// FillPodCIDRs writes a node's first blocks to its Node's empty spec.podCIDRs.
 	FillPodCIDRs bool
+	// FromFlannel has the Nodes on which flannel runs stand by until they are switched.
+	FromFlannel bool
 	// DisablePolicy leaves NetworkPolicy to another program.
 	DisablePolicy bool
 	// These three describe the server's own agent, and are zero if it has none. So is the pin until it has joined.

@@ -29,6 +29,7 @@ func EncodeReport(r model.Report) *pb.Report {
 	return &pb.Report{
 		Ready: r.Ready, Engine: r.Engine, Problems: plainProblems(r.Problems),
 		Direct: uint32(r.Direct), Relayed: uint32(r.Relayed), Down: uint32(r.Down),
+		Stage: string(r.Migration.Stage), FlannelPods: uint32(r.Migration.FlannelPods),
 	}
 }
 
@@ -39,6 +40,7 @@ func DecodeReport(in *pb.Report) model.Report {
 	return model.Report{
 		Ready: in.GetReady(), Engine: string(engine), Problems: plainProblems(in.GetProblems()),
 		Direct: count(in.GetDirect()), Relayed: count(in.GetRelayed()), Down: count(in.GetDown()),
+		Migration: model.Migration{Stage: model.ParseStage(in.GetStage()), FlannelPods: count(in.GetFlannelPods())},
 	}
 }
 

@@ -156,12 +156,12 @@ func EncodeNode(n model.Node) *pb.Node {
 		Blocks: mapSlice(n.Blocks, func(b model.Block) *pb.Block {
 			return &pb.Block{Prefix: EncodeAddr(b.Prefix), Carrier: uint64(b.Carrier), Rank: int32(b.Rank), Kept: string(b.Kept)}
 		}),
-		Revision: uint64(n.Revision), Relay: n.Relay, Windows: n.Windows, Presence: EncodePresence(n.Presence),
+		Revision: uint64(n.Revision), Relay: n.Relay, Windows: n.Windows, Stage: string(n.Stage), Presence: EncodePresence(n.Presence),
 	}
 }
 
 func decodeNode(in *pb.Node) (model.Node, error) {
-	n := model.Node{ID: model.NodeID(in.GetId()), Relay: in.GetRelay(), Windows: in.GetWindows(), Revision: model.Revision(in.GetRevision())}
+	n := model.Node{ID: model.NodeID(in.GetId()), Relay: in.GetRelay(), Windows: in.GetWindows(), Stage: model.ParseStage(in.GetStage()), Revision: model.Revision(in.GetRevision())}
 	if n.ID == 0 {
 		return n, errors.New("a node has no ID")
 	}

@@ -13,6 +13,10 @@
     {{- $_ := set $folders $flag (include "twill.quote" $path) }}
   {{- end }}
 {{- end }}
+{{- /* flannel's leases, which may outlast the flag for it. */}}
+{{- if not (has "/var/lib/cni/networks" $paths) }}
+  {{- $_ := set $folders "host-local" "/var/lib/cni/networks" }}
+{{- end }}
 # This account has no rights. Its tokens only prove which node a pod is on.
 apiVersion: v1
 kind: ServiceAccount

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/twillnet/twill/internal/model"
 	"github.com/twillnet/twill/internal/privilege"
 	"github.com/twillnet/twill/internal/statefile"
 )
@@ -22,7 +23,20 @@ const (
 	pluginName    = "twill-cni"
 	pluginPackage = "github.com/twillnet/twill/cmd/twill-cni"
 	confName      = "10-twill.conflist"
+	// earlyConfName sorts before flannel's config, which its pod writes again at each start.
+	earlyConfName = "05-twill.conflist"
 )
+
+// confNameAt is empty while flannel is to start the pods.
+func confNameAt(stage model.Stage) string {
+	switch stage {
+	case model.StageStandby:
+		return ""
+	case model.StageSwitched:
+		return earlyConfName
+	}
+	return confName
+}
 
 // Options says what to install, and where.
 type Options struct {
@@ -33,6 +47,7 @@ type Options struct {
 	Chain []json.RawMessage
 	// Overlay says that the node runs Windows, whose pods get their DNS settings from the plugin, and need no loopback.
 	Overlay bool
+	Stage   model.Stage
 }
 
 // A file is one thing to install.
@@ -74,16 +89,16 @@ func Install(o Options) error {
 			return f.unwritable(err)
 		}
 	}
-	return nil
+	return removeConfigs(o.ConfDir, slices.DeleteFunc([]string{confName, earlyConfName}, func(name string) bool { return name == confNameAt(o.Stage) })...)
 }
 
 // ShadowedBy returns the path of a config in confDir that runtimes load instead
 // of twill's, or "". That is right for Multus, and a fault if another network left it.
-func ShadowedBy(confDir string) string {
+func ShadowedBy(confDir string, stage model.Stage) string {
 	entries, _ := os.ReadDir(confDir) // sorted; an unreadable folder is Check's to report
 	for _, entry := range entries {
 		isConfig := slices.Contains([]string{".conf", ".conflist", ".json"}, filepath.Ext(entry.Name()))
-		if isConfig && !entry.IsDir() && entry.Name() < confName {
+		if isConfig && !entry.IsDir() && entry.Name() < confNameAt(stage) {
 			return filepath.Join(confDir, entry.Name())
 		}
 	}
@@ -105,7 +120,9 @@ func outdated(o Options) ([]file, error) {
 	if loopback := filepath.Join(o.BinDir, "loopback"); !o.Overlay && missingOrOurs(loopback) {
 		files = append(files, file{loopback, plugin, 0o755, "--cni-bin-dir"})
 	}
-	files = append(files, file{filepath.Join(o.ConfDir, confName), conf, 0o644, "--cni-conf-dir"})
+	if name := confNameAt(o.Stage); name != "" {
+		files = append(files, file{filepath.Join(o.ConfDir, name), conf, 0o644, "--cni-conf-dir"})
+	}
 	return slices.DeleteFunc(files, file.installed), nil
 }
 

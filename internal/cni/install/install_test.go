@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/containernetworking/cni/libcni"
+
+	"github.com/twillnet/twill/internal/model"
 )
 
 func must(t *testing.T, err error) {
@@ -186,12 +189,37 @@ func TestShadowedBy(t *testing.T) {
 	for _, name := range []string{confName, "05-old.conflist.bak", "99-loopback.conf"} {
 		must(t, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
 	}
-	if got := ShadowedBy(dir); got != "" {
+	if got := ShadowedBy(dir, ""); got != "" {
 		t.Errorf("got %s, want none", got)
 	}
 	flannel := filepath.Join(dir, "10-flannel.conflist")
 	must(t, os.WriteFile(flannel, nil, 0o600))
-	if got := ShadowedBy(dir); got != flannel {
+	if got := ShadowedBy(dir, ""); got != flannel {
 		t.Errorf("got %q, want %s", got, flannel)
+	}
+}
+
+func TestTheConfigMovesWithTheMigration(t *testing.T) {
+	o, _ := setup(t)
+	must(t, os.MkdirAll(o.ConfDir, 0o755))
+	must(t, os.WriteFile(filepath.Join(o.ConfDir, "10-flannel.conflist"), nil, 0o600))
+	for _, step := range []struct {
+		stage model.Stage
+		want  string
+	}{
+		{model.StageStandby, "10-flannel.conflist"},
+		{model.StageSwitched, "05-twill.conflist 10-flannel.conflist"},
+		{model.StageStandby, "10-flannel.conflist"},
+		{model.StageSwitched, "05-twill.conflist 10-flannel.conflist"},
+		{model.StageFinished, "10-twill.conflist"},
+	} {
+		o.Stage = step.stage
+		if must(t, Install(o)); o.Stage == model.StageFinished {
+			must(t, RemoveFlannel(o.ConfDir))
+		}
+		names, err := fs.Glob(os.DirFS(o.ConfDir), "*")
+		if must(t, err); strings.Join(names, " ") != step.want || ShadowedBy(o.ConfDir, o.Stage) != "" {
+			t.Errorf("at %s the folder has %v, with %q in front", o.Stage, names, ShadowedBy(o.ConfDir, o.Stage))
+		}
 	}
 }

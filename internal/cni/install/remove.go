@@ -2,19 +2,41 @@ package install
 
 import (
 	"encoding/json"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/twillnet/twill/internal/flannel"
+	"github.com/twillnet/twill/internal/model"
 )
 
-// Needed returns the paths without which no pod starts.
-func Needed(confDir, binDir string) []string {
-	return []string{filepath.Join(confDir, confName), filepath.Join(binDir, pluginName+programSuffix)}
+// Needed returns the paths without which twill starts no pod.
+func Needed(confDir, binDir string, stage model.Stage) []string {
+	if confNameAt(stage) == "" {
+		return nil
+	}
+	return []string{filepath.Join(confDir, confNameAt(stage)), filepath.Join(binDir, pluginName+programSuffix)}
+}
+
+// RemoveFlannel removes flannel's config.
+func RemoveFlannel(confDir string) error {
+	return removeConfigs(confDir, flannel.ConfName+".conflist", flannel.ConfName+".conf")
+}
+
+func removeConfigs(confDir string, names ...string) error {
+	for _, name := range names {
+		if err := os.Remove(filepath.Join(confDir, name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 // Files returns the paths that Install may have written. The config is first, so
 // that when they are removed in order, the runtime stops calling the plugin before it goes.
 func Files(confDir, binDir string) []string {
-	paths := Needed(confDir, binDir)
+	paths := append([]string{filepath.Join(confDir, earlyConfName)}, Needed(confDir, binDir, "")...)
 	if loopback := filepath.Join(binDir, "loopback"); missingOrOurs(loopback) {
 		paths = append(paths, loopback)
 	}

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/twillnet/twill/internal/flannel"
 	"github.com/twillnet/twill/internal/kube/objects"
 	"github.com/twillnet/twill/internal/model"
 )
@@ -43,6 +44,7 @@ type Node struct {
 	Labels   model.Labels
 	// Network is zero if the Node has no such condition.
 	Network Condition
+	Flannel flannel.Lease
 }
 
 // Condition is the Node's NetworkUnavailable.
@@ -63,7 +65,7 @@ type nodeObject struct {
 func (o nodeObject) plain() Node {
 	meta := o.Metadata
 	n := Node{Name: model.NodeName(meta.Name), UID: string(meta.UID), Created: meta.CreationTimestamp.Time, Windows: meta.Labels["kubernetes.io/os"] == "windows"}
-	n.Labels = meta.Labels
+	n.Labels, n.Flannel = meta.Labels, flannel.LeaseOf(meta.Annotations)
 	_, n.ControlPlane = meta.Labels[controlPlaneLabel]
 	n.PodCIDRs = parsePrefixes(o.Spec.PodCIDRs...)
 	for _, a := range o.Status.Addresses {

@@ -118,15 +118,22 @@ func (c *Client) readKubeadm(ctx context.Context, r *Ranges) error {
 	return err
 }
 
-// readNodes also serves k3s, whose servers note their flags on their Nodes. A kubelet
+// k3sServerArgs returns the flags that a k3s server notes on its Node, or nil. A kubelet
 // can write its own Node's annotations, so only the control plane's count.
+func (o nodeObject) k3sServerArgs() (words []string) {
+	if _, trusted := o.Metadata.Labels[controlPlaneLabel]; !trusted || json.Unmarshal([]byte(o.Metadata.Annotations["k3s.io/node-args"]), &words) != nil {
+		return nil
+	}
+	return words
+}
+
+// readNodes also serves k3s.
 func (c *Client) readNodes(ctx context.Context, r *Ranges) error {
 	nodes, err := objects.List[nodeObject](ctx, c.api.Resource(core("nodes")), "")
 	for _, object := range nodes {
 		node := object.plain()
 		r.PodCIDRs = append(r.PodCIDRs, node.PodCIDRs...)
-		var words []string
-		if node.ControlPlane && json.Unmarshal([]byte(object.Metadata.Annotations["k3s.io/node-args"]), &words) == nil {
+		if words := object.k3sServerArgs(); words != nil {
 			r.Pods.or("k3s's flags", flagValues(words, "--cluster-cidr")...)
 			if slices.ContainsFunc(node.PodCIDRs, k3sDefault.Overlaps) {
 				r.Pods.or("k3s's default", k3sDefault.String())

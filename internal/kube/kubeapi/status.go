@@ -33,20 +33,21 @@ var (
 // NodeStatus is the status of a TwillNode. Fields are only ever added.
 type NodeStatus struct {
 	// Server is the one that wrote it.
-	Server    model.NodeName `json:"server"`
-	Connected bool           `json:"connected"`
-	Ready     bool           `json:"ready"`
-	Version   string         `json:"version,omitempty"`
-	Engine    string         `json:"engine,omitempty"`
-	NAT       model.NATKind  `json:"nat,omitempty"`
-	Endpoint  netip.AddrPort `json:"endpoint,omitzero"`
-	Addresses []netip.Addr   `json:"addresses,omitempty"`
-	Blocks    []netip.Prefix `json:"blocks,omitempty"`
-	Carried   []netip.Addr   `json:"carried,omitempty"`
-	Direct    int            `json:"direct"`
-	Relayed   int            `json:"relayed"`
-	Down      int            `json:"down"`
-	Problems  []string       `json:"problems,omitempty"`
+	Server    model.NodeName  `json:"server"`
+	Connected bool            `json:"connected"`
+	Ready     bool            `json:"ready"`
+	Version   string          `json:"version,omitempty"`
+	Engine    string          `json:"engine,omitempty"`
+	NAT       model.NATKind   `json:"nat,omitempty"`
+	Endpoint  netip.AddrPort  `json:"endpoint,omitzero"`
+	Addresses []netip.Addr    `json:"addresses,omitempty"`
+	Blocks    []netip.Prefix  `json:"blocks,omitempty"`
+	Carried   []netip.Addr    `json:"carried,omitempty"`
+	Direct    int             `json:"direct"`
+	Relayed   int             `json:"relayed"`
+	Down      int             `json:"down"`
+	Problems  []string        `json:"problems,omitempty"`
+	Migration model.Migration `json:"migration,omitzero"`
 }
 
 type twillNodeObject struct{ Status NodeStatus }

@@ -1073,6 +1073,8 @@ type Report struct {
 	Relayed       uint32                 `protobuf:"varint,4,opt,name=relayed,proto3" json:"relayed,omitempty"`
 	Down          uint32                 `protobuf:"varint,5,opt,name=down,proto3" json:"down,omitempty"`
 	Problems      []string               `protobuf:"bytes,6,rep,name=problems,proto3" json:"problems,omitempty"`
+	Stage         string                 `protobuf:"bytes,7,opt,name=stage,proto3" json:"stage,omitempty"`
+	FlannelPods   uint32                 `protobuf:"varint,8,opt,name=flannel_pods,json=flannelPods,proto3" json:"flannel_pods,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1147,6 +1149,20 @@ func (x *Report) GetProblems() []string {
 		return x.Problems
 	}
 	return nil
+}
+
+func (x *Report) GetStage() string {
+	if x != nil {
+		return x.Stage
+	}
+	return ""
+}
+
+func (x *Report) GetFlannelPods() uint32 {
+	if x != nil {
+		return x.FlannelPods
+	}
+	return 0
 }
 
 type Hello struct {
@@ -1996,6 +2012,7 @@ type Node struct {
 	Internal      [][]byte               `protobuf:"bytes,9,rep,name=internal,proto3" json:"internal,omitempty"`
 	Revision      uint64                 `protobuf:"fixed64,10,opt,name=revision,proto3" json:"revision,omitempty"`
 	Windows       bool                   `protobuf:"varint,11,opt,name=windows,proto3" json:"windows,omitempty"`
+	Stage         string                 `protobuf:"bytes,12,opt,name=stage,proto3" json:"stage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2105,6 +2122,13 @@ func (x *Node) GetWindows() bool {
 		return x.Windows
 	}
 	return false
+}
+
+func (x *Node) GetStage() string {
+	if x != nil {
+		return x.Stage
+	}
+	return ""
 }
 
 type Block struct {
@@ -3059,14 +3083,16 @@ const file_twill_proto_rawDesc = "" +
 	"\n" +
 	"BlockUsage\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x12\n" +
-	"\x04pods\x18\x02 \x01(\rR\x04pods\"\x98\x01\n" +
+	"\x04pods\x18\x02 \x01(\rR\x04pods\"\xd1\x01\n" +
 	"\x06Report\x12\x14\n" +
 	"\x05ready\x18\x01 \x01(\bR\x05ready\x12\x16\n" +
 	"\x06engine\x18\x02 \x01(\tR\x06engine\x12\x16\n" +
 	"\x06direct\x18\x03 \x01(\rR\x06direct\x12\x18\n" +
 	"\arelayed\x18\x04 \x01(\rR\arelayed\x12\x12\n" +
 	"\x04down\x18\x05 \x01(\rR\x04down\x12\x1a\n" +
-	"\bproblems\x18\x06 \x03(\tR\bproblems\"q\n" +
+	"\bproblems\x18\x06 \x03(\tR\bproblems\x12\x14\n" +
+	"\x05stage\x18\a \x01(\tR\x05stage\x12!\n" +
+	"\fflannel_pods\x18\b \x01(\rR\vflannelPods\"q\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12+\n" +
 	"\aprofile\x18\x02 \x01(\v2\x11.twill.v1.ProfileR\aprofile\x12\x1f\n" +
@@ -3132,7 +3158,7 @@ const file_twill_proto_rawDesc = "" +
 	"\x03via\x18\x03 \x03(\x06R\x03via\"<\n" +
 	"\fBalancedPort\x12\x14\n" +
 	"\x05local\x18\x01 \x01(\rR\x05local\x12\x16\n" +
-	"\x06remote\x18\x02 \x01(\rR\x06remote\"\xc5\x02\n" +
+	"\x06remote\x18\x02 \x01(\rR\x06remote\"\xdb\x02\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
@@ -3146,7 +3172,8 @@ const file_twill_proto_rawDesc = "" +
 	"\binternal\x18\t \x03(\fR\binternal\x12\x1a\n" +
 	"\brevision\x18\n" +
 	" \x01(\x06R\brevision\x12\x18\n" +
-	"\awindows\x18\v \x01(\bR\awindows\"a\n" +
+	"\awindows\x18\v \x01(\bR\awindows\x12\x14\n" +
+	"\x05stage\x18\f \x01(\tR\x05stage\"a\n" +
 	"\x05Block\x12\x16\n" +
 	"\x06prefix\x18\x01 \x01(\fR\x06prefix\x12\x18\n" +
 	"\acarrier\x18\x02 \x01(\x06R\acarrier\x12\x12\n" +

@@ -26,6 +26,7 @@ spec:
         - {name: Down, type: integer, jsonPath: .status.down, priority: 1}
         - {name: Engine, type: string, jsonPath: .status.engine, priority: 1}
         - {name: Version, type: string, jsonPath: .status.version, priority: 1}
+        - {name: Migration, type: string, jsonPath: .status.migration.stage, priority: 1}
         - {name: Problem, type: string, jsonPath: ".status.problems[0]", priority: 1}
       schema:
         openAPIV3Schema:
@@ -76,6 +77,16 @@ spec:
                 down:
                   description: Peers with traffic and no path.
                   type: integer
+                migration:
+                  description: How far it has come from flannel.
+                  type: object
+                  properties:
+                    stage:
+                      description: standby, switched or finished.
+                      type: string
+                    flannelPods:
+                      description: The pods that are still on flannel's bridge.
+                      type: integer
                 problems:
                   description: What keeps it from working fully, each with its cure.
                   type: array
