@@ -99,8 +99,8 @@ test-kernel: build build-e2e
 .PHONY: test-upgrade
 test-upgrade: build
 	scripts/build-revision $(LAB_BIN)/previous '$(FROM)'
-	scripts/install lab
-	$(LAB_TEST) -v ./e2e -run '^TestTwoBuilds' -previous $(LAB_BIN)/previous
+	scripts/install lab kube
+	$(LAB_TEST) -parallel 2 -v ./e2e ./e2e/cluster -run '^TestTwoBuilds' -previous $(LAB_BIN)/previous
 
 # Every target of "dist", twice. The programs for ARM run under QEMU.
 test-dist:

@@ -177,6 +177,12 @@ func (n *Node) ImportImages(archive string) {
 	n.machine.run(ctr("images", "import", archive)...)
 }
 
+// TagImage gives an image a further name.
+func (n *Node) TagImage(name, further string) {
+	n.cluster.t.Helper()
+	n.machine.run(ctr("images", "tag", name, further)...)
+}
+
 // RemoveImage takes a name from an image, so that no further container starts from it.
 func (n *Node) RemoveImage(name string) {
 	n.cluster.t.Helper()
