@@ -52,11 +52,12 @@ func TestFieldsOfALaterReleaseOutliveThisOne(t *testing.T) {
 	unknown.Kind = "later"
 	kept := 0
 	for _, record := range must(Revive(append(exportAll(ctx, s), unknown), time.Now())).Records {
-		if record.Kind == kindNode || record.Kind == kindCluster {
+		switch record.Kind {
+		case kindNode, kindCluster:
 			if kept++; !bytes.Contains(record.Value, []byte(added)) {
 				t.Errorf("%s/%s has lost a field: %s", record.Kind, record.Name, record.Value)
 			}
-		} else if record.Kind == unknown.Kind {
+		case unknown.Kind:
 			kept++
 		}
 	}
