@@ -75,6 +75,8 @@ func ExamineIdle(ctx context.Context, config Config, access Access, presumed []n
 		last := record.CNI[len(record.CNI)-1]
 		cni = checkup.CNI{ConfDir: last.ConfDir, BinDir: last.BinDir, Installed: true}
 	}
+	self, _ := saved.View.Find(exam.Node)
+	cni.Migration.Stage = self.Stage
 	host, gaps := checkup.Host(ctx, config.Overrides, cni)
 	testing.Wait()
 	exam.Host, exam.Gaps = host, append(exam.Gaps, gaps...)

@@ -170,7 +170,7 @@ func countIn(counter []byte) tally.Count {
 }
 
 func linkCounters() (readings []reading, _ error) {
-	for _, name := range []string{model.TunnelLink, ipv4.vxlanLink, ipv6.vxlanLink} {
+	for _, name := range ownNames {
 		link, err := rtnetlink.LinkByName(name)
 		if errors.As(err, new(rtnetlink.LinkNotFoundError)) || err == nil && link.Attrs().Statistics == nil {
 			continue

@@ -1,7 +1,6 @@
 package hostnet
 
 import (
-	"encoding/binary"
 	"errors"
 	"net/netip"
 	"slices"
@@ -9,10 +8,10 @@ import (
 	"github.com/google/nftables"
 	mdnetlink "github.com/mdlayher/netlink"
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
+	"github.com/twillnet/twill/internal/hostnet/podlink"
 	"github.com/twillnet/twill/internal/model"
 	"github.com/twillnet/twill/internal/plan"
 )
@@ -37,7 +36,7 @@ func untieFlows(p *pass, before []plan.Route, want plan.Host) {
 	}
 	var tied []*netlink.ConntrackFlow
 	for _, block := range model.FirstBlocks(want.Blocks) {
-		flows, err := dump(func() ([]*netlink.ConntrackFlow, error) {
+		flows, err := podlink.WholeDump(func() ([]*netlink.ConntrackFlow, error) {
 			return netlink.ConntrackTableList(netlink.ConntrackTable, netlink.InetFamily(familyOf(block.Addr()).af))
 		})
 		p.read("the tracked connections", err)
@@ -48,7 +47,7 @@ func untieFlows(p *pass, before []plan.Route, want plan.Host) {
 		}
 	}
 	if len(tied) > 0 {
-		p.read("the connections that kube-proxy has masqueraded", holdingStrays(func() error { return untie(tied) }))
+		p.read("the connections that kube-proxy has masqueraded", holdingStrays(func() error { return recordAnew(tied) }))
 	}
 }
 
@@ -56,7 +55,7 @@ func untieFlows(p *pass, before []plan.Route, want plan.Host) {
 // anycast. The kernel sends no ICMP to one, so the connections would not learn of a smaller MTU.
 func makeUnicast(addr netip.Addr) error {
 	anycast := &netlink.Route{Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_ANYCAST, Dst: ipNet(hostPrefix(addr))}
-	routes, err := dump(func() ([]netlink.Route, error) {
+	routes, err := podlink.WholeDump(func() ([]netlink.Route, error) {
 		return netlink.RouteListFiltered(netlink.FAMILY_V6, anycast, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_TYPE|netlink.RT_FILTER_DST)
 	})
 	for _, route := range routes {
@@ -96,81 +95,4 @@ func holdingStrays(change func() error) error {
 	}
 	conn.DelTable(hold)
 	return errors.Join(err, conn.Flush())
-}
-
-func untie(flows []*netlink.ConntrackFlow) error {
-	const ctnetlink = unix.NFNL_SUBSYS_CTNETLINK << 8
-	var kernel socket
-	defer kernel.close()
-	var errs []error
-	for _, flow := range flows {
-		header := []byte{flow.FamilyType, unix.NFNETLINK_V0, 0, 0}
-		key := slices.Concat(header, nested(nl.CTA_TUPLE_ORIG, encodeTuple(flow.Forward)))
-		deleted, err := kernel.ask(unix.NETLINK_NETFILTER, ctnetlink|nl.IPCTNL_MSG_CT_DELETE, mdnetlink.Acknowledge, key)
-		if len(deleted) > 0 { // or else it has ended meanwhile
-			_, err = kernel.ask(unix.NETLINK_NETFILTER, ctnetlink|nl.IPCTNL_MSG_CT_NEW, mdnetlink.Acknowledge|mdnetlink.Create|mdnetlink.Excl, append(key, encodeFlow(flow)...))
-		}
-		errs = append(errs, err)
-	}
-	return errors.Join(errs...)
-}
-
-// encodeFlow gives the rest of an entry as it would be untranslated, and then both translations.
-func encodeFlow(flow *netlink.ConntrackFlow) []byte {
-	const (
-		sourceNAT, destinationNAT = 6, 13
-		// Seen in both directions, assured, and confirmed.
-		status = 1<<1 | 1<<2 | 1<<3
-		// The windows are not known, so any sequence number passes.
-		liberal = 0x08
-	)
-	out, back := flow.Forward, flow.Reverse
-	state := uint8(nl.TCP_CONNTRACK_ESTABLISHED)
-	if tcp, known := flow.ProtoInfo.(*netlink.ProtoInfoTCP); known {
-		state = tcp.State
-	}
-	plain := netlink.IPTuple{Protocol: out.Protocol, SrcIP: out.DstIP, SrcPort: out.DstPort, DstIP: out.SrcIP, DstPort: out.SrcPort}
-	return slices.Concat(
-		nested(nl.CTA_TUPLE_REPLY, encodeTuple(plain)),
-		bigEndian32(nl.CTA_STATUS, status), bigEndian32(nl.CTA_TIMEOUT, flow.TimeOut), bigEndian32(nl.CTA_MARK, flow.Mark),
-		nested(nl.CTA_PROTOINFO, nested(nl.CTA_PROTOINFO_TCP,
-			appendAttribute(nil, nl.CTA_PROTOINFO_TCP_STATE, []byte{state}),
-			appendAttribute(nil, nl.CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, []byte{liberal, liberal}),
-			appendAttribute(nil, nl.CTA_PROTOINFO_TCP_FLAGS_REPLY, []byte{liberal, liberal}))),
-		nested(sourceNAT, encodeTranslation(back.DstIP, back.DstPort)),
-		nested(destinationNAT, encodeTranslation(back.SrcIP, back.SrcPort)),
-	)
-}
-
-func encodeTuple(t netlink.IPTuple) []byte {
-	source, destination, from, to := uint16(nl.CTA_IP_V6_SRC), uint16(nl.CTA_IP_V6_DST), t.SrcIP, t.DstIP
-	if from.To4() != nil {
-		source, destination, from, to = nl.CTA_IP_V4_SRC, nl.CTA_IP_V4_DST, from.To4(), to.To4()
-	}
-	return slices.Concat(
-		nested(nl.CTA_TUPLE_IP, appendAttribute(nil, source, from), appendAttribute(nil, destination, to)),
-		nested(nl.CTA_TUPLE_PROTO, appendAttribute(nil, nl.CTA_PROTO_NUM, []byte{t.Protocol}), bigEndian16(nl.CTA_PROTO_SRC_PORT, t.SrcPort), bigEndian16(nl.CTA_PROTO_DST_PORT, t.DstPort)),
-	)
-}
-
-func encodeTranslation(ip []byte, port uint16) []byte {
-	const lowest4, ports, lowest6, lowestPort = 1, 3, 4, 1
-	addr, _ := netipx.FromStdIP(ip)
-	kind := uint16(lowest6)
-	if addr.Is4() {
-		kind = lowest4
-	}
-	return append(appendAttribute(nil, kind, addr.AsSlice()), nested(ports, bigEndian16(lowestPort, port))...)
-}
-
-func nested(kind uint16, parts ...[]byte) []byte {
-	return appendAttribute(nil, kind|unix.NLA_F_NESTED, slices.Concat(parts...))
-}
-
-func bigEndian16(kind, value uint16) []byte {
-	return appendAttribute(nil, kind, binary.BigEndian.AppendUint16(nil, value))
-}
-
-func bigEndian32(kind uint16, value uint32) []byte {
-	return appendAttribute(nil, kind, binary.BigEndian.AppendUint32(nil, value))
 }

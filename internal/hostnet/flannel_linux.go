@@ -8,6 +8,7 @@ import (
 	"go4.org/netipx"
 
 	"github.com/twillnet/twill/internal/flannel"
+	"github.com/twillnet/twill/internal/hostnet/podlink"
 	"github.com/twillnet/twill/internal/model"
 )
 
@@ -24,7 +25,7 @@ func (h *Host) findBridge(p *pass, all []netlink.Link) (b bridge) {
 	if i < 0 {
 		return b
 	}
-	addrs, err := dump(func() ([]netlink.Addr, error) { return netlink.AddrList(all[i], netlink.FAMILY_ALL) })
+	addrs, err := podlink.WholeDump(func() ([]netlink.Addr, error) { return netlink.AddrList(all[i], netlink.FAMILY_ALL) })
 	if !p.read("the addresses of "+flannel.Bridge, err) || !slices.ContainsFunc(addrs, func(a netlink.Addr) bool {
 		addr, _ := netipx.FromStdIP(a.IP)
 		return slices.Contains(h.want.Addresses, addr) // its gateway is the mesh address

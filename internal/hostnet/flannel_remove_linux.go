@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/twillnet/twill/internal/flannel"
+	"github.com/twillnet/twill/internal/hostnet/podlink"
 	"github.com/twillnet/twill/internal/plan"
 )
 
@@ -32,7 +33,7 @@ const flannelComment = "flanneld "
 // RemoveFlannel takes away flannel's links, routes and rules. Its bridge, and the rules that let
 // that through a firewall, stay until the last pod has left it: done says that they too have gone.
 func (h *Host) RemoveFlannel() (r Removal, done bool, _ error) {
-	all, err := dump(netlink.LinkList)
+	all, err := podlink.WholeDump(netlink.LinkList)
 	if err != nil {
 		return r, false, fmt.Errorf("list the links: %w", err)
 	}
@@ -56,7 +57,7 @@ func (h *Host) RemoveFlannel() (r Removal, done bool, _ error) {
 
 // removeFlannelRoutes is for host-gw and DirectRouting, whose routes go with no link.
 func (h *Host) removeFlannelRoutes(r *Removal) error {
-	routes, err := dump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
+	routes, err := podlink.WholeDump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
 	errs := []error{err}
 	for _, route := range routes {
 		if route.Dst == nil || route.Gw == nil || route.Protocol != unix.RTPROT_BOOT || flannel.IsTunnel(h.links.names[route.LinkIndex]) {

@@ -1,7 +1,6 @@
 package hostnet
 
 import (
-	"encoding/binary"
 	"maps"
 	"net/netip"
 	"slices"
@@ -10,7 +9,6 @@ import (
 	"github.com/google/nftables"
 	rawnetlink "github.com/mdlayher/netlink"
 	"github.com/vishvananda/netlink"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/twillnet/twill/internal/diagnose"
@@ -103,32 +101,6 @@ func AnnouncedMTU(source, remote netip.Addr) int {
 		return 0
 	}
 	return routes[0].MTU
-}
-
-// TranslatedFlow returns the two ends of a UDP flow as its receiver sees them. They are zero if it is not tracked.
-func TranslatedFlow(from, to netip.AddrPort) (source, destination netip.Addr) {
-	family, sourceKind, destinationKind := byte(unix.AF_INET), uint16(nl.CTA_IP_V4_SRC), uint16(nl.CTA_IP_V4_DST)
-	if from.Addr().Is6() {
-		family, sourceKind, destinationKind = unix.AF_INET6, nl.CTA_IP_V6_SRC, nl.CTA_IP_V6_DST
-	}
-	addrs := appendAttribute(appendAttribute(nil, sourceKind, from.Addr().AsSlice()), destinationKind, to.Addr().AsSlice())
-	ports := appendAttribute(nil, nl.CTA_PROTO_NUM, []byte{unix.IPPROTO_UDP})
-	ports = appendAttribute(ports, nl.CTA_PROTO_SRC_PORT, binary.BigEndian.AppendUint16(nil, from.Port()))
-	ports = appendAttribute(ports, nl.CTA_PROTO_DST_PORT, binary.BigEndian.AppendUint16(nil, to.Port()))
-	tuple := appendAttribute(appendAttribute(nil, nl.CTA_TUPLE_IP|unix.NLA_F_NESTED, addrs), nl.CTA_TUPLE_PROTO|unix.NLA_F_NESTED, ports)
-	header := []byte{family, unix.NFNETLINK_V0, 0, 0}
-
-	// The answer claims to be one of several, and nothing ends them, so it is read by the library that does not wait.
-	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_CTNETLINK<<8|nl.IPCTNL_MSG_CT_GET, unix.NLM_F_ACK)
-	request.AddRawData(appendAttribute(header, nl.CTA_TUPLE_ORIG|unix.NLA_F_NESTED, tuple))
-	answers, err := request.Execute(unix.NETLINK_NETFILTER, 0)
-	if err != nil || len(answers) == 0 || len(answers[0]) < len(header) {
-		return source, destination
-	}
-	reply := attribute(answers[0][len(header):], nl.CTA_TUPLE_REPLY, nl.CTA_TUPLE_IP)
-	source, _ = netip.AddrFromSlice(attribute(reply, destinationKind))
-	destination, _ = netip.AddrFromSlice(attribute(reply, sourceKind))
-	return source, destination
 }
 
 // IsWireGuard reports whether a link is the kernel's WireGuard.

@@ -11,6 +11,7 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
+	"github.com/twillnet/twill/internal/hostnet/podlink"
 	"github.com/twillnet/twill/internal/links"
 )
 
@@ -24,11 +25,11 @@ var tunnelTypes = []string{
 // Links lists the host's links, other than twill's own, with their addresses,
 // other than loopback and link-local ones.
 func Links() ([]links.Link, error) {
-	all, err := dump(netlink.LinkList)
+	all, err := podlink.WholeDump(netlink.LinkList)
 	if err != nil {
 		return nil, fmt.Errorf("list the host's links: %w", err)
 	}
-	addrs, err := dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	addrs, err := podlink.WholeDump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 	if err != nil {
 		return nil, fmt.Errorf("list the host's addresses: %w", err)
 	}

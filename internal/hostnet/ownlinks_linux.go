@@ -12,6 +12,7 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
+	"github.com/twillnet/twill/internal/hostnet/podlink"
 	"github.com/twillnet/twill/internal/model"
 )
 
@@ -62,7 +63,7 @@ func (l linkTable) remove(p *pass, link netlink.Link) {
 
 // findLinks reads the links, and gives twill's their names back.
 func (h *Host) findLinks(p *pass) {
-	all, err := dump(netlink.LinkList)
+	all, err := podlink.WholeDump(netlink.LinkList)
 	if !p.read("the links", err) {
 		return
 	}
@@ -133,7 +134,7 @@ func (h *Host) setUpLink(p *pass, spec linkSpec) {
 }
 
 func setAddresses(p *pass, link netlink.Link, spec linkSpec) {
-	have, err := dump(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
+	have, err := podlink.WholeDump(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
 	if !p.read("the addresses of "+spec.name, err) {
 		return
 	}

@@ -38,7 +38,7 @@ func Remove(record *footprint.Record) (r Removal, err error) {
 }
 
 func removeLinks(r *Removal) error {
-	all, err := dump(netlink.LinkList)
+	all, err := podlink.WholeDump(netlink.LinkList)
 	if err != nil {
 		return fmt.Errorf("list the links: %w", err)
 	}
@@ -149,7 +149,7 @@ func restoreSysctls(record *footprint.Record, r *Removal) error {
 // newForwarder returns a link of containers, virtual machines or a VPN that is newer than
 // forwarding. Their software found it on, and would not notice that it went off.
 func newForwarder(record *footprint.Record, f family) (string, error) {
-	all, err := dump(netlink.LinkList)
+	all, err := podlink.WholeDump(netlink.LinkList)
 	for _, link := range all {
 		name := link.Attrs().Name
 		_, older := record.Sysctl(f.conf + name + "/forwarding")

@@ -23,16 +23,6 @@ func isOwn(link string) bool {
 	return link == model.TunnelLink || strings.HasPrefix(link, model.VXLANLink) || strings.HasPrefix(link, model.PodLinkPrefix)
 }
 
-// dump repeats a listing that the kernel changed while it was being read.
-func dump[T any](list func() ([]T, error)) (items []T, err error) {
-	for range 10 {
-		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
-			break
-		}
-	}
-	return items, err
-}
-
 // RouteTo is a links.Router for tunnel traffic, which bypasses twill's own routes.
 func RouteTo(source, remote netip.Addr) (links.Route, bool) {
 	routes, err := netlink.RouteGetWithOptions(remote.AsSlice(), &netlink.RouteGetOptions{Mark: model.BypassMark, SrcAddr: source.AsSlice()})

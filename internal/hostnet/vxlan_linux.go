@@ -12,6 +12,7 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
+	"github.com/twillnet/twill/internal/hostnet/podlink"
 	"github.com/twillnet/twill/internal/plan"
 )
 
@@ -147,7 +148,7 @@ func (h *Host) addNeighbours(p *pass) (stale []entry) {
 func readEntries(link int) (map[entry]bool, error) {
 	entries := map[entry]bool{}
 	for _, family := range []int{unix.AF_UNSPEC, unix.AF_BRIDGE} {
-		list, err := dump(func() ([]netlink.Neigh, error) { return netlink.NeighList(link, family) })
+		list, err := podlink.WholeDump(func() ([]netlink.Neigh, error) { return netlink.NeighList(link, family) })
 		if err != nil {
 			return nil, err
 		}

@@ -16,9 +16,7 @@ import (
 	"github.com/twillnet/twill/internal/wire/pb"
 )
 
-const (
-	helloTimeout = 10 * time.Second
-)
+const helloTimeout = 10 * time.Second
 
 // Session streams the view to one agent.
 func (c *controlService) Session(stream pb.Control_SessionServer) error {
@@ -166,43 +164,42 @@ func (s *session) receive(ctx context.Context, w *watcher) error {
 		if err != nil {
 			return err
 		}
-		if message.GetUsage() != nil {
-			usage, err := wire.DecodeUsage(message.GetUsage())
-			if err != nil {
-				return status.Error(codes.InvalidArgument, err.Error())
-			}
-			s.allotter.setUsage(s.node, w, usage)
-			continue
+		if err := s.take(ctx, w, message, presencePace); err != nil {
+			return status.Error(codes.InvalidArgument, err.Error())
 		}
-		if text := message.GetPolicyQuestion(); text != nil {
-			question, err := wire.DecodeQuestion(text)
-			if err != nil {
-				return status.Error(codes.InvalidArgument, err.Error())
-			}
-			s.rules.ask(ctx, question)
-			continue
+	}
+	return nil
+}
+
+// take fails for a message that is malformed, and passes over one of a later release.
+func (s *session) take(ctx context.Context, w *watcher, message *pb.AgentMessage, presencePace *rate.Limiter) error {
+	switch {
+	case message.GetUsage() != nil:
+		usage, err := wire.DecodeUsage(message.GetUsage())
+		if err != nil {
+			return err
 		}
-		if reply := message.GetReply(); reply != nil && s.calls != nil {
-			s.calls.Take(reply)
-			continue
+		s.allotter.setUsage(s.node, w, usage)
+	case message.GetPolicyQuestion() != nil:
+		question, err := wire.DecodeQuestion(message.GetPolicyQuestion())
+		if err != nil {
+			return err
 		}
-		if report := message.GetReport(); report != nil {
-			s.hub.setReport(w, wire.DecodeReport(report))
-			continue
-		}
-		if wire.IsSignOfLife(message) {
-			wake.Nudge(s.asked)
-		}
-		if message.GetPresence() == nil {
-			continue
-		}
+		s.rules.ask(ctx, question)
+	case message.GetReply() != nil && s.calls != nil:
+		s.calls.Take(message.GetReply())
+	case message.GetReport() != nil:
+		s.hub.setReport(w, wire.DecodeReport(message.GetReport()))
+	case message.GetPresence() != nil:
 		presence, err := wire.DecodePresence(message.GetPresence())
 		if err != nil {
-			return status.Error(codes.InvalidArgument, err.Error())
+			return err
 		}
 		if presencePace.Wait(ctx) == nil {
 			s.hub.setPresence(s.node, presence)
 		}
+	case wire.IsSignOfLife(message):
+		wake.Nudge(s.asked)
 	}
 	return nil
 }

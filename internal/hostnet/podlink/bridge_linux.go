@@ -6,7 +6,6 @@ import (
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
-	"go4.org/netipx"
 
 	"github.com/twillnet/twill/internal/flannel"
 )
@@ -18,24 +17,23 @@ func AnswerOnBridge(addrs map[netip.Addr]bool) error {
 	if isGone(err) {
 		return nil
 	}
-	var entries []netlink.Neigh
-	if err == nil {
-		entries, err = netlink.NeighProxyList(bridge.Attrs().Index, netlink.FAMILY_V6)
-	}
-	if err != nil {
+	proxies, listErr := listProxies()
+	if err := errors.Join(err, listErr); err != nil {
 		return fmt.Errorf("read the neighbours on %s: %w", flannel.Bridge, err)
 	}
+	index := bridge.Attrs().Index
+	entry := func(addr netip.Addr) *netlink.Neigh {
+		return &netlink.Neigh{LinkIndex: index, IP: addr.AsSlice(), Flags: netlink.NTF_PROXY}
+	}
 	var errs []error
-	answered := map[netip.Addr]bool{}
-	for _, entry := range entries {
-		addr, _ := netipx.FromStdIP(entry.IP)
-		if answered[addr] = true; !addrs[addr] {
-			errs = append(errs, netlink.NeighDel(&entry))
+	for proxy := range proxies {
+		if proxy.index == index && !addrs[proxy.addr] {
+			errs = append(errs, netlink.NeighDel(entry(proxy.addr)))
 		}
 	}
 	for addr := range addrs {
-		if addr.Is6() && !answered[addr] {
-			errs = append(errs, netlink.NeighSet(&netlink.Neigh{LinkIndex: bridge.Attrs().Index, IP: addr.AsSlice(), Flags: netlink.NTF_PROXY}))
+		if addr.Is6() && !proxies[onLink{index, addr}] {
+			errs = append(errs, netlink.NeighSet(entry(addr)))
 		}
 	}
 	if err := errors.Join(errs...); err != nil {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/twillnet/twill/internal/model"
@@ -91,7 +92,7 @@ func Connect(link Link, lease podapi.Lease) error {
 		// Replace, because the kernel may still be tearing down the address's last link.
 		err := netlink.RouteReplace(&netlink.Route{
 			LinkIndex: link.Index,
-			Dst:       hostNet(a.IP),
+			Dst:       netipx.AddrIPNet(a.IP),
 			Src:       a.Gateway.AsSlice(),
 			Scope:     netlink.SCOPE_LINK,
 			Table:     model.RouteTable,
@@ -161,7 +162,7 @@ func Routes() (map[netip.Addr]Route, error) {
 
 func dumpRoutes(h *netlink.Handle, family int) ([]netlink.Route, error) {
 	filter := &netlink.Route{Table: model.RouteTable, Protocol: RouteProtocol}
-	list, err := wholeDump(func() ([]netlink.Route, error) {
+	list, err := WholeDump(func() ([]netlink.Route, error) {
 		return h.RouteListFiltered(family, filter, netlink.RT_FILTER_TABLE|netlink.RT_FILTER_PROTOCOL)
 	})
 	if errors.Is(err, unix.ENOENT) {
@@ -170,18 +171,14 @@ func dumpRoutes(h *netlink.Handle, family int) ([]netlink.Route, error) {
 	return list, err
 }
 
-// wholeDump repeats a dump that a concurrent change interrupted.
-func wholeDump[T any](dump func() ([]T, error)) (list []T, err error) {
+// WholeDump repeats a dump that a concurrent change interrupted.
+func WholeDump[T any](dump func() ([]T, error)) (list []T, err error) {
 	for range 10 {
 		if list, err = dump(); !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}
 	return list, err
-}
-
-func hostNet(addr netip.Addr) *net.IPNet {
-	return &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(addr.BitLen(), addr.BitLen())}
 }
 
 func addrOf(ip net.IP) netip.Addr {

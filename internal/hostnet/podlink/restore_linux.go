@@ -45,8 +45,8 @@ type Inspection struct {
 
 // Inspect reads what Restore needs besides the routes.
 func Inspect(routes map[netip.Addr]Route) (*Inspection, error) {
-	links, linksErr := wholeDump(netlink.LinkList)
-	addrs, addrsErr := wholeDump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V6) })
+	links, linksErr := WholeDump(netlink.LinkList)
+	addrs, addrsErr := WholeDump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_V6) })
 	proxies, proxiesErr := listProxies()
 	if err := errors.Join(linksErr, addrsErr, proxiesErr); err != nil {
 		return nil, fmt.Errorf("list the pods' links: %w", err)
@@ -62,7 +62,7 @@ func Inspect(routes map[netip.Addr]Route) (*Inspection, error) {
 }
 
 func listProxies() (map[onLink]bool, error) {
-	list, err := wholeDump(func() ([]netlink.Neigh, error) { return netlink.NeighProxyList(0, netlink.FAMILY_V6) })
+	list, err := WholeDump(func() ([]netlink.Neigh, error) { return netlink.NeighProxyList(0, netlink.FAMILY_V6) })
 	proxies := make(map[onLink]bool, len(list))
 	for _, n := range list {
 		proxies[onLink{n.LinkIndex, addrOf(n.IP)}] = true

@@ -11,6 +11,7 @@ import (
 
 	"github.com/containernetworking/plugins/pkg/ns"
 	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/twillnet/twill/internal/podapi"
@@ -144,9 +145,9 @@ func configurePodEnd(link netlink.Link, hostMAC net.HardwareAddr, lease podapi.L
 
 func addAddress(link netlink.Link, ip netip.Addr) error {
 	if ip.Is4() {
-		return netlink.AddrAdd(link, &netlink.Addr{IPNet: hostNet(ip)})
+		return netlink.AddrAdd(link, &netlink.Addr{IPNet: netipx.AddrIPNet(ip)})
 	}
-	if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: hostNet(ip), Flags: unix.IFA_F_NODAD}); err != nil {
+	if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: netipx.AddrIPNet(ip), Flags: unix.IFA_F_NODAD}); err != nil {
 		return err
 	}
 	// Even without DAD, it is a kernel worker that makes the address local.
@@ -216,7 +217,7 @@ func (s *Sandbox) Verify(host Link, ifName, mac string, addrs []podapi.Address) 
 }
 
 func verifyAddress(link netlink.Link, want podapi.Address) error {
-	addrs, err := wholeDump(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
+	addrs, err := WholeDump(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
 	if err != nil {
 		return err
 	}
@@ -224,7 +225,7 @@ func verifyAddress(link netlink.Link, want podapi.Address) error {
 		return fmt.Errorf("it has lost the address %s", want.IP)
 	}
 	// Look in every table, because a chained sbr or vrf moves the route.
-	routes, err := wholeDump(func() ([]netlink.Route, error) {
+	routes, err := WholeDump(func() ([]netlink.Route, error) {
 		filter := &netlink.Route{LinkIndex: link.Attrs().Index, Table: unix.RT_TABLE_UNSPEC}
 		return netlink.RouteListFiltered(netlink.FAMILY_ALL, filter, netlink.RT_FILTER_OIF|netlink.RT_FILTER_TABLE)
 	})
@@ -246,7 +247,7 @@ func (s *Sandbox) RaiseLoopback() (addrs []net.IPNet, err error) {
 		if err := netlink.LinkSetUp(link); err != nil {
 			return err
 		}
-		list, err := wholeDump(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
+		list, err := WholeDump(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
 		for _, a := range list {
 			addrs = append(addrs, *a.IPNet)
 		}
