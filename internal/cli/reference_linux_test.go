@@ -17,7 +17,7 @@ import (
 
 const referenceHead = `# Command reference
 
-Generated from the code by ` + "`go generate ./internal/cli`" + `. [Configuration](configuration.md) explains ports, proxies and files.
+Generated from the code by ` + "`go generate ./internal/cli`" + `. [Configuration](configuration.md) has the flags by topic, and the files.
 
 - A flag can also be set by a variable (` + "`TWILL_CLUSTER_CIDR` for `--cluster-cidr`), or by its name as a key in the YAML file of `--config`" + `.
   The flag beats the variable, which beats the file.
