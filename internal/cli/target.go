@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -46,7 +47,7 @@ func (t *target) usesKubernetes(aboutOthers bool) bool {
 	switch {
 	case onLaptop(t.command), t.typed["kubeconfig"], t.typed["context"]:
 		return true
-	case hasState(t.dataDir):
+	case aboutOthers && hasServer(t.dataDir), !aboutOthers && hasState(t.dataDir):
 		return false
 	case !aboutOthers && slices.ContainsFunc(signsOfNode, t.command.Flags().Changed):
 		return false // a node on which twill has never started
@@ -58,6 +59,12 @@ func (t *target) usesKubernetes(aboutOthers bool) bool {
 func hasState(dataDir string) bool {
 	entries, err := os.ReadDir(dataDir)
 	return len(entries) > 0 || errors.Is(err, fs.ErrPermission)
+}
+
+// hasServer reports whether there is one on a host, or in this very pod, that this user may ask.
+func hasServer(dataDir string) bool {
+	entries, _ := os.ReadDir(dataDir) // what cannot be read cannot be asked
+	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return strings.HasPrefix(e.Name(), "server") })
 }
 
 func (t *target) kubernetes() (*inquiries.Client, error) {

@@ -32,10 +32,10 @@ func runLine(t *testing.T, plugin bool, dataDir string, environ []string, line s
 }
 
 func TestWayIsChosen(t *testing.T) {
-	node, laptop := t.TempDir(), filepath.Join(t.TempDir(), "none")
+	node, agent, laptop := t.TempDir(), t.TempDir(), filepath.Join(t.TempDir(), "none")
 	// It cannot be read, which shows that it was tried.
 	kubeconfig, config := filepath.Join(node, "kubeconfig"), filepath.Join(node, "config.yaml")
-	if err := errors.Join(os.WriteFile(kubeconfig, []byte("{"), 0o600), os.WriteFile(config, []byte("kubeconfig: "+kubeconfig), 0o600)); err != nil {
+	if err := errors.Join(os.Mkdir(filepath.Join(node, "server"), 0o700), os.Mkdir(filepath.Join(agent, "agent"), 0o700), os.WriteFile(kubeconfig, []byte("{"), 0o600), os.WriteFile(config, []byte("kubeconfig: "+kubeconfig), 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	variable := []string{"TWILL_KUBECONFIG=" + kubeconfig}
@@ -53,6 +53,11 @@ func TestWayIsChosen(t *testing.T) {
 		{dataDir: node, line: "status --kubeconfig " + kubeconfig, wantKubernetes: true},
 		{dataDir: node, line: "ping a --context a", wantKubernetes: true},
 		{dataDir: node, line: "status", plugin: true, wantKubernetes: true},
+		// Where twill runs in pods, even a server's node has only an agent's state.
+		{dataDir: agent, line: "status"},
+		{dataDir: agent, line: "doctor --cluster", wantKubernetes: true},
+		{dataDir: agent, line: "status --node a", wantKubernetes: true},
+		{dataDir: agent, line: "status --node a", noKubeconfig: true},
 		{dataDir: laptop, line: "status", wantKubernetes: true},
 		{dataDir: laptop, line: "doctor", wantKubernetes: true},
 		{dataDir: laptop, line: "status --node a", noKubeconfig: true},
