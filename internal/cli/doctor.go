@@ -84,7 +84,7 @@ func (d *doctor) examine(ctx context.Context) (diagnose.Report, error) {
 		if d.cluster || d.node != "" {
 			return diagnose.Report{}, errors.New("--nodes examines a file, and --cluster and --node a running twill: use one")
 		}
-		return surveyFile(ctx, d.saved, d.cmd.InOrStdin())
+		return surveyFile(ctx, input(d.saved), d.cmd.InOrStdin())
 	}
 	q, what, ask := admin.Question{Topic: admin.AboutHealth, KeepExams: d.bundle != ""}, "Testing", d.ask
 	if d.cluster || d.node == "" && !d.isHere() {

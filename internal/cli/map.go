@@ -14,7 +14,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/twillnet/twill/internal/config"
 	"github.com/twillnet/twill/internal/diagnose"
 	"github.com/twillnet/twill/internal/netmap"
 	"github.com/twillnet/twill/internal/statefile"
@@ -105,24 +104,17 @@ func (m *mapper) report(cmd *cobra.Command) (diagnose.Report, time.Time, error) 
 		report, err := d.examine(cmd.Context())
 		return report, time.Now(), err
 	}
-	var text string
-	var err error
-	name, made := m.from, time.Now()
-	if name == "-" {
-		name = "standard input"
-		text, err = config.ReadInput(os.Stdin, maxReportSize)
-	} else {
-		text, err = config.ReadText(name, maxReportSize)
-		if info, statErr := os.Stat(name); statErr == nil && info.Mode().IsRegular() {
-			made = info.ModTime()
-		}
+	made := time.Now()
+	if info, err := os.Stat(m.from); err == nil && m.from != "-" && info.Mode().IsRegular() {
+		made = info.ModTime()
 	}
+	text, err := input(m.from).read(cmd.Context(), cmd.InOrStdin(), maxReportSize)
 	if err != nil {
 		return diagnose.Report{}, made, err
 	}
 	report, err := parseReport(text)
 	if err != nil {
-		err = fmt.Errorf("%s is not a report (%w): %s", name, err, saveAReport)
+		err = fmt.Errorf("%s is not a report (%w): %s", input(m.from), err, saveAReport)
 	}
 	return report, made, err
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"io"
 	"strconv"
 	"strings"
 
@@ -26,7 +26,7 @@ func newApplyCommand(g *globals) *cobra.Command {
 		"filename", "f", "YAML or JSON with ClusterCIDRs, or - for standard input; can be repeated")
 	return reporting(cmd,
 		func(ctx context.Context, _ []string) ([]admin.Applied, error) {
-			all, err := readObjects(files)
+			all, err := readObjects(ctx, files, cmd.InOrStdin())
 			if err != nil {
 				return nil, err
 			}
@@ -41,24 +41,18 @@ func newApplyCommand(g *globals) *cobra.Command {
 		})
 }
 
-func readObjects(files []string) (all []v1alpha1.ClusterCIDR, err error) {
+func readObjects(ctx context.Context, files []string, stdin io.Reader) (all []v1alpha1.ClusterCIDR, err error) {
 	if len(files) == 0 {
 		return nil, errors.New("no file is given: add -f FILE, or -f - for standard input")
 	}
 	for _, file := range files {
-		var text string
-		if file == "-" {
-			file = "standard input"
-			text, err = config.ReadInput(os.Stdin, objectfile.MaxFileSize)
-		} else {
-			text, err = config.ReadText(file, objectfile.MaxFileSize)
-		}
+		text, err := input(file).read(ctx, stdin, objectfile.MaxFileSize)
 		if err != nil {
 			return nil, err
 		}
 		found, err := objectfile.Parse(text)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", file, err)
+			return nil, fmt.Errorf("%s: %w", input(file), err)
 		}
 		all = append(all, found...)
 	}
