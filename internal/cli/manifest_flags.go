@@ -112,8 +112,8 @@ func (f *passedFlag) chartValue() any {
 	if _, many := f.Value.(pflag.SliceValue); many {
 		return f.texts
 	}
-	if kind := f.Type(); kind == "dir" || kind == "port" || kind == metricsKind {
-		return f.String() // the chart reads these itself, and knows nothing of pasted quotes
+	if kind := f.Type(); kind == "bool" || kind == "dir" || kind == "port" || kind == metricsKind {
+		return f.String() // the chart reads these itself, and knows nothing of pasted quotes or of "True"
 	}
 	return f.texts[len(f.texts)-1]
 }

@@ -246,3 +246,13 @@ func TestManifestRefusesMistakesWithTheCure(t *testing.T) {
 		}
 	}
 }
+
+func TestRightsFollowAFlagHoweverItIsSpelt(t *testing.T) {
+	rules := func(args ...string) any {
+		return dig(manifestObjects(t, nil, args...)["ClusterRole//twill-server"], "rules")
+	}
+	want, got := rules("--fill-pod-cidrs", "--disable-network-policy"), rules("--fill-pod-cidrs=True", "--disable-network-policy=t")
+	if want == nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v\nwant %v", got, want)
+	}
+}
