@@ -83,6 +83,9 @@ func visit(ctx context.Context, dialer *control.Dialer) (diagnose.ServerTrial, e
 	return trial, nil
 }
 
+// winsockUnroutable is WSAENETUNREACH, and no error of another system. On Windows, syscall's own is made up.
+const winsockUnroutable = syscall.Errno(10051)
+
 func reachOf(address control.Address, err error) (_ diagnose.Reach, failure string) {
 	through, _ := proxy.For(address.HostPort()) // the dial names a malformed one
 	lookup, isLookup := errors.AsType[*net.DNSError](err)
@@ -94,7 +97,7 @@ func reachOf(address control.Address, err error) (_ diagnose.Reach, failure stri
 		return diagnose.ReachForeign, causeOf(err)
 	case errors.Is(err, control.ErrOtherServer):
 		return diagnose.ReachClosed, control.ErrOtherServer.Error()
-	case errors.Is(err, syscall.ENETUNREACH):
+	case errors.Is(err, syscall.ENETUNREACH), errors.Is(err, winsockUnroutable):
 		return diagnose.ReachUnroutable, causeOf(err)
 	case errors.Is(err, control.ErrGateway), through != nil:
 		return diagnose.ReachProxy, err.Error()

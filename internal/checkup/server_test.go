@@ -9,7 +9,9 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"os"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -75,5 +77,14 @@ func TestASilentResolverIsNotASilentPort(t *testing.T) {
 	defer cancel()
 	if got := Server(ctx, "a", []control.Address{{Host: "control.test", Port: 7350}}, pki.Pin{}); got.Reach != diagnose.ReachUnresolved {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestALackOfRoutesIsKnownOnWindowsToo(t *testing.T) {
+	for _, errno := range []syscall.Errno{syscall.ENETUNREACH, 10051} {
+		err := &net.OpError{Op: "dial", Net: "tcp", Err: os.NewSyscallError("connect", errno)}
+		if reach, _ := reachOf(control.Address{Host: "127.0.0.1", Port: 7350}, err); reach != diagnose.ReachUnroutable {
+			t.Errorf("error %d: got %v", errno, reach)
+		}
 	}
 }
