@@ -56,7 +56,7 @@ func addNodeFlags(flags *pflag.FlagSet) *nodeFlags {
 	flags.BoolVar(&c.PortGuessing, "port-guessing", true, "guess ports to get through a hard NAT, which can look like a scan")
 	addLinkFlags(flags, c)
 	addMetricsFlag(flags, &n.metrics)
-	flags.Var(single(&n.level, "level", parseLevel), "log-level", "debug, info, warn or error (default: info)")
+	addLogLevelFlag(flags, &n.level)
 	return n
 }
 
@@ -68,10 +68,6 @@ func splitChain(text string) []string {
 }
 
 func (n *nodeFlags) logger(cmd *cobra.Command) *slog.Logger { return newLogger(cmd, &n.level) }
-
-func newLogger(cmd *cobra.Command, level slog.Leveler) *slog.Logger {
-	return slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
-}
 
 // prepare does without the Node's annotations if it cannot with them. An agent that
 // never starts would never hear that they have been put right.
@@ -93,10 +89,7 @@ func (n *nodeFlags) prepare(dir *datadir.Dir, log *slog.Logger) (_ *agent.Agent,
 
 func (n *nodeFlags) prepareAsIs(dir *datadir.Dir, log *slog.Logger) (_ *agent.Agent, err error) {
 	c := n.agent
-	c.DataDir, c.Log, c.Labels = dir.Path, log, model.Labels{}
-	for _, l := range n.labels {
-		c.Labels[l.key] = l.value
-	}
+	c.DataDir, c.Log, c.Labels = dir.Path, log, labelMap(n.labels)
 	if c.CNI.Chain, err = install.ParseChain(n.chain); err != nil {
 		return nil, err
 	}

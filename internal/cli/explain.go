@@ -26,21 +26,21 @@ Each end is NAMESPACE/POD, POD, node/NAME or an address. The port is a number or
 port's name. It asks the twill server on this host, or else the cluster that kubectl would.`,
 		Example: "  twill explain shop/web shop/db:5432\n  twill explain shop/web 203.0.113.53:53/udp",
 	}
-	var path, kubeContext, namespace string
+	var cluster clusterFlags
+	var namespace string
 	flags := cmd.Flags()
 	flags.VarP(single(&namespace, "name", manifest.ParseNamespace), "namespace", "n", "the namespace of a pod that is named without one (default: the context's)")
-	flags.Var(single(&path, "file", parsePath), "kubeconfig", "ask this cluster, and not a twill server")
-	flags.Var(single(&kubeContext, "name", parseText), "context", "the context to use in --kubeconfig (default: its current one)")
+	addClusterFlags(flags, &cluster, "ask this cluster, and not a twill server")
 	return reporting(cmd, func(ctx context.Context, args []string) (admin.Explanation, error) {
 		t, err := parseTraffic(args[0], args[1])
 		if err != nil {
 			return admin.Explanation{}, err
 		}
-		if _, err := g.client().Nodes(ctx); err == nil && path+kubeContext == "" && !onLaptop(cmd) {
+		if _, err := g.client().Nodes(ctx); err == nil && cluster == (clusterFlags{}) && !onLaptop(cmd) {
 			t.Namespace = cmp.Or(namespace, "default")
 			return g.client().Explain(ctx, t)
 		}
-		client, usual, err := kubeapi.AsKubectl(path, kubeContext)
+		client, usual, err := kubeapi.AsKubectl(cluster.kubeconfig, cluster.kubeContext)
 		if err != nil {
 			return admin.Explanation{}, fmt.Errorf("%w, or run this as root on a twill server", err)
 		}

@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -138,16 +137,18 @@ func parseDuration(text string) (time.Duration, error) {
 	return d, nil
 }
 
-func parseLevel(text string) (level slog.Level, err error) {
-	if level.UnmarshalText([]byte(strings.Replace(strings.ToLower(text), "warning", "warn", 1))) != nil {
-		return 0, errors.New("not a log level: use debug, info, warn or error")
-	}
-	return level, nil
-}
-
 type label struct{ key, value string }
 
 func (l label) String() string { return l.key + "=" + l.value }
+
+// labelMap lets the last of a key's values stand.
+func labelMap(labels []label) map[string]string {
+	values := map[string]string{}
+	for _, l := range labels {
+		values[l.key] = l.value
+	}
+	return values
+}
 
 func parseLabel(text string) (label, error) {
 	key, value, ok := strings.Cut(text, "=")

@@ -48,15 +48,12 @@ func addGatewayFlags(flags *pflag.FlagSet) *gatewayFlags {
 	flags.Var(single(&g.Linger, "duration", parseDuration), "linger", "how long a gateway still accepts connections after SIGTERM")
 	flags.Var(single(&g.Drain, "duration", parseDuration), "drain", "how long open connections have to finish, once --linger is over")
 	addMetricsFlag(flags, &g.metrics)
-	flags.Var(single(&g.level, "level", parseLevel), "log-level", "debug, info, warn or error (default: info)")
+	addLogLevelFlag(flags, &g.level)
 	return g
 }
 
 func (g *gatewayFlags) finish() error {
-	g.Annotations = map[string]string{}
-	for _, a := range g.annotations {
-		g.Annotations[a.key] = a.value
-	}
+	g.Annotations = labelMap(g.annotations)
 	if g.Ports.Contains(g.Front.Port) {
 		return fmt.Errorf("the gateway's own port %d is in its port range %v: give it one outside", g.Front.Port, g.Ports)
 	}

@@ -22,11 +22,11 @@ client certificate, signed by the CA in the Exposure's certificate.caSecret.`,
 		Example: "  twill kubeconfig tenant-a -n tenant-a > tenant-a.kubeconfig",
 	}
 	r := gateway.Request{User: "twill-admin", Lifetime: 24 * time.Hour}
-	var path, context, namespace string
+	var cluster clusterFlags
+	var namespace string
 	flags := cmd.Flags()
 	flags.VarP(single(&namespace, "name", manifest.ParseNamespace), "namespace", "n", "the Exposure's namespace (default: the context's)")
-	flags.Var(single(&path, "file", parsePath), "kubeconfig", "the kubeconfig of the hosting cluster (default: as kubectl does)")
-	flags.Var(single(&context, "name", parseText), "context", "the context to use in --kubeconfig (default: its current one)")
+	addClusterFlags(flags, &cluster, "the kubeconfig of the hosting cluster (default: as kubectl does)")
 	flags.BoolVar(&r.Private, "private", false, "use the private address, for a machine on the load balancer's network")
 	flags.Var(single(&r.File, "file", parsePath), "from", "a kubeconfig of the tenant's cluster, to take the CA and the user from")
 	flags.Var(single(&r.Secret, "name", manifest.ParseSecretName), "from-secret", "a Secret in the Exposure's namespace that holds such a kubeconfig")
@@ -48,7 +48,7 @@ client certificate, signed by the CA in the Exposure's certificate.caSecret.`,
 		case !flags.Changed("user") && len(r.Groups) == 0:
 			r.Groups = []string{"system:masters"}
 		}
-		client, err := exposures.New(path, context, namespace)
+		client, err := exposures.New(cluster.kubeconfig, cluster.kubeContext, namespace)
 		if err != nil {
 			return err
 		}

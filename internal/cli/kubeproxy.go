@@ -35,7 +35,7 @@ when that exits or the network is made anew, and ends it when it ends itself.`,
 	flags := cmd.Flags()
 	flags.Var(single(&c.Program, "file", parsePath), "program", `the path of kube-proxy.exe (default: RKE2's, or C:\k\kube-proxy.exe)`)
 	flags.Var(single(&c.Kubeconfig, "file", parsePath), "kubeconfig", `kube-proxy's kubeconfig (default: RKE2's, or C:\k\config)`)
-	flags.Var(single(&level, "level", parseLevel), "log-level", "debug, info, warn or error (default: info)")
+	addLogLevelFlag(flags, &level)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := c.Find(); err != nil {

@@ -22,7 +22,8 @@ read for the API server's address. Nothing is contacted.`,
 		Example: "  twill manifest --image registry.example.com/twill:v1 | kubectl apply -f -",
 	}
 	s := manifest.Defaults()
-	var selector, kubeconfigPath, context string
+	var cluster clusterFlags
+	var selector string
 	flags := cmd.Flags()
 	flags.Var(single(&s.Image, "name", manifest.ParseImage), "image", "the container image")
 	flags.Var(list(&s.ImagePullSecrets, "name", manifest.ParseSecretName), "image-pull-secret", "a Secret in twill's namespace to pull the image with; can be repeated")
@@ -31,8 +32,7 @@ read for the API server's address. Nothing is contacted.`,
 		s.ServerSelector, err = manifest.ParseSelector(text)
 		return text, err
 	}), "server-selector", "the labels of the nodes that run servers (default node-role.kubernetes.io/control-plane)")
-	flags.Var(single(&kubeconfigPath, "file", parsePath), "kubeconfig", "where to find the API server's address (default: as kubectl does)")
-	flags.Var(single(&context, "name", parseText), "context", "the kubeconfig's context (default: its current one)")
+	addClusterFlags(flags, &cluster, "where to find the API server's address (default: as kubectl does)")
 	passed := passFlagsOn(flags, newServerCommand(g).Flags(), newAgentCommand(g).Flags())
 	collectGateway := addGatewayManifestFlags(flags, &s)
 	collectMetrics := addMetricsManifestFlags(flags, &s)
@@ -57,7 +57,7 @@ read for the API server's address. Nothing is contacted.`,
 		if cmd.Flag("data-dir").Changed { // the default is this machine's, which may run Windows
 			s.Agent["data-dir"] = g.dataDir
 		}
-		address, err := kubeconfig.APIServer(kubeconfigPath, context)
+		address, err := kubeconfig.APIServer(cluster.kubeconfig, cluster.kubeContext)
 		if err != nil {
 			return err
 		}

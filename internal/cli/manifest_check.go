@@ -27,11 +27,7 @@ func checkPassedFlags(flags *pflag.FlagSet) error {
 	if _, err := install.ParseChain(listed(flags, "cni-chain", parseText)); err != nil {
 		return err
 	}
-	labels := model.Labels{}
-	for _, l := range listed(flags, "node-label", parseLabel) {
-		labels[l.key] = l.value
-	}
-	return labels.Check()
+	return model.Labels(labelMap(listed(flags, "node-label", parseLabel))).Check()
 }
 
 // checkPassedRanges assumes no defaults, as servers find the ranges that are not given.

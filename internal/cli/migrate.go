@@ -43,9 +43,10 @@ const (
 
 // migration is one run of a step.
 type migration struct {
-	kubeconfig, kubeContext, netConf string
-	all, dryRun                      bool
-	timeout                          time.Duration
+	clusterFlags
+	netConf     string
+	all, dryRun bool
+	timeout     time.Duration
 }
 
 // migrationResult is a report, and what came of it.
@@ -60,8 +61,7 @@ type migrationResult struct {
 func migrationStep(cmd *cobra.Command, reach reach, judge func(migrate.Facts, []model.NodeName) (migrate.Report, error)) *cobra.Command {
 	m := migration{dryRun: reach == readsOnly, timeout: time.Minute}
 	flags := cmd.Flags()
-	flags.Var(single(&m.kubeconfig, "file", parsePath), "kubeconfig", "the cluster (default: as kubectl does)")
-	flags.Var(single(&m.kubeContext, "name", parseText), "context", "the kubeconfig's context (default: its current one)")
+	addClusterFlags(flags, &m.clusterFlags, "the cluster (default: as kubectl does)")
 	flags.Var(single(&m.netConf, "file", parsePath), "net-conf", "flannel's net-conf.json (default: the one in its ConfigMap)")
 	if reach != readsOnly {
 		flags.BoolVar(&m.dryRun, "dry-run", false, "say what would happen, and change nothing")

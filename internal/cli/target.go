@@ -20,18 +20,17 @@ import (
 // target is the node that a command is about, and the way to it: this machine's control socket, or Kubernetes.
 type target struct {
 	*globals
+	clusterFlags
 	command *cobra.Command
 	// node is empty for this one.
-	node                    model.NodeName
-	kubeconfig, kubeContext string
+	node model.NodeName
 }
 
 func addTargetFlags(cmd *cobra.Command, g *globals) *target {
 	t := &target{globals: g, command: cmd}
 	flags := cmd.Flags()
 	flags.Var(single(&t.node, "name", model.ParseNodeName), "node", "the node to ask in place of this one; it works on a server, or through Kubernetes")
-	flags.Var(single(&t.kubeconfig, "file", parsePath), "kubeconfig", "ask through this cluster (default: as kubectl does, unless twill is on this machine)")
-	flags.Var(single(&t.kubeContext, "name", parseText), "context", "the context to use in --kubeconfig (default: its current one)")
+	addClusterFlags(flags, &t.clusterFlags, "ask through this cluster (default: as kubectl does, unless twill is on this machine)")
 	return t
 }
 

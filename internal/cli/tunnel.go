@@ -36,7 +36,7 @@ Tunneling to go by. This takes their connections, and sends an HTTP CONNECT.`,
 	flags.Var(single(&t.Listen, "address:port", parseListen), "listen", "the API server's --advertise-address and --secure-port; the address is put on lo")
 	flags.Var(list(&t.Gateways, "host:port", parseHostPort), "via", "the gateway, as status.ports[].address of the Exposure has it; can be repeated")
 	flags.Var(single(&t.Target, "host:port", parseHostPort), "to", "the tenant's Service, as status.ports[].connect of its Exposure has it")
-	flags.Var(single(&level, "level", parseLevel), "log-level", "debug, info, warn or error (default: info)")
+	addLogLevelFlag(flags, &level)
 	flags.BoolVar(&printManifest, "manifest", false, "print a DaemonSet that runs this in the tenant's cluster")
 	flags.Var(single(&s.Image, "name", manifest.ParseImage), "image", "with --manifest, the container image")
 	flags.Var(list(&s.ImagePullSecrets, "name", manifest.ParseSecretName), "image-pull-secret", "with --manifest, a Secret in kube-system to pull it with; can be repeated")
