@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"slices"
 	"strconv"
@@ -11,9 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/twillnet/twill/internal/config"
 	"github.com/twillnet/twill/internal/control"
-	"github.com/twillnet/twill/internal/kube/kubeapi"
 	"github.com/twillnet/twill/internal/model"
 	"github.com/twillnet/twill/internal/server"
 )
@@ -63,34 +60,4 @@ func parseAPIServer(text string) (model.HostPort, error) {
 		return model.HostPort{}, errors.New("not an API server's address: write one such as 203.0.113.7:6443")
 	}
 	return model.HostPort{Host: string(host), Port: port}, nil
-}
-
-// annotatable leaves out the flags that name files or programs, as whoever can annotate
-// a Node need not be root on it.
-var annotatable = []string{
-	"engine", "exclude-cidr", "exclude-iface", "iface", "iface-can-reach", "iface-regex", "log-level", "mtu",
-	"node-external-ip", "node-ip", "node-port", "port-guessing", "port-mapping", "public-ip", "relay",
-}
-
-// override sets the flags that the Node's annotations name, and says which it could not.
-func (n *nodeFlags) override() error {
-	var failures []string
-	for _, key := range slices.Sorted(maps.Keys(n.agent.Settings)) {
-		before, name := *n, strings.ToLower(key)
-		err := fmt.Errorf("no annotation sets that: there are %s", strings.Join(annotatable, ", "))
-		if slices.Contains(annotatable, name) {
-			err = config.Override(n.flags, name, n.agent.Settings[key])
-		}
-		if err == nil && n.agent.Port == n.serverPort {
-			err = errors.New("that is the server's port: choose another")
-		}
-		if err != nil {
-			*n = before
-			failures = append(failures, fmt.Sprintf("%s%s: %v", kubeapi.SettingPrefix, key, err))
-		}
-	}
-	if len(failures) == 0 {
-		return nil
-	}
-	return errors.New(strings.Join(failures, "; "))
 }

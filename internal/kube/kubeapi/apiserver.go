@@ -2,13 +2,10 @@ package kubeapi
 
 import (
 	"context"
-	"crypto/tls"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -25,22 +22,6 @@ import (
 const usualPort = 6443
 
 var endpointSlices = schema.GroupVersionResource{Group: "discovery.k8s.io", Version: "v1", Resource: "endpointslices"}
-
-// verifier returns a function that checks a connection's certificate as config does.
-func verifier(config *rest.Config) (func(context.Context, net.Conn) error, error) {
-	settings, err := rest.TLSConfigFor(config)
-	if err != nil {
-		return nil, err
-	}
-	server, err := url.Parse(config.Host)
-	if err != nil {
-		return nil, err
-	}
-	settings.ServerName = server.Hostname()
-	return func(ctx context.Context, conn net.Conn) error {
-		return tls.Client(conn, settings).HandshakeContext(ctx)
-	}, nil
-}
 
 // Endpoints returns the addresses that the API servers advertise.
 func (c *Client) Endpoints(ctx context.Context) (addrs []netip.AddrPort, err error) {

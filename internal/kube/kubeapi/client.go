@@ -6,12 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
-	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
@@ -22,7 +18,6 @@ import (
 	"github.com/twillnet/twill/internal/kube/kubestore"
 	"github.com/twillnet/twill/internal/kube/objects"
 	"github.com/twillnet/twill/internal/model"
-	"github.com/twillnet/twill/internal/stagger"
 	"github.com/twillnet/twill/internal/store"
 )
 
@@ -107,40 +102,6 @@ func (c *Client) Store(secret func(store.Kind) bool) (store.Store, error) {
 // AnswerInquiries has r answer the cluster's until ctx ends.
 func (c *Client) AnswerInquiries(ctx context.Context, r inquiries.Responder) error {
 	return r.Run(ctx, c.config)
-}
-
-// ways are the addresses at which the API server may be.
-type ways struct {
-	// check makes sure that it is the cluster's API server that has answered.
-	check func(context.Context, net.Conn) error
-
-	mu sync.Mutex
-	// addresses has the one that last worked first.
-	addresses []string
-}
-
-func (w *ways) dial(ctx context.Context, network, _ string) (net.Conn, error) {
-	w.mu.Lock()
-	addresses := slices.Clone(w.addresses)
-	w.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-	defer cancel()
-	dialer := net.Dialer{KeepAlive: 15 * time.Second}
-	i, failures := stagger.First(ctx, len(addresses), 200*time.Millisecond, func(ctx context.Context, i int) error {
-		conn, err := dialer.DialContext(ctx, network, addresses[i])
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		return w.check(ctx, conn)
-	})
-	if i < 0 {
-		return nil, errors.Join(failures...)
-	}
-	w.mu.Lock()
-	w.addresses = slices.Concat(addresses[i:i+1], addresses[:i], addresses[i+1:])
-	w.mu.Unlock()
-	return dialer.DialContext(ctx, network, addresses[i])
 }
 
 // fields is a part of an object that is being written.
