@@ -1,7 +1,6 @@
 package front
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +16,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/twillnet/twill/internal/proxy"
 	"github.com/twillnet/twill/internal/splice"
 )
 
@@ -88,7 +88,7 @@ func (t Tunnel) ask(conn net.Conn) error {
 	if _, err := fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", t.Target); err != nil {
 		return err
 	}
-	reply, err := http.ReadResponse(bufio.NewReaderSize(io.LimitReader(byteByByte{conn}, maxGreeting), 256), &http.Request{Method: http.MethodConnect}) //nolint:bodyclose // the body is the connection
+	reply, err := proxy.ReadReply(conn) //nolint:bodyclose // the body is the connection
 	if err != nil {
 		return fmt.Errorf("it does not answer as a gateway's shared port does: %w", err)
 	}
@@ -98,8 +98,3 @@ func (t Tunnel) ask(conn net.Conn) error {
 	}
 	return conn.SetDeadline(time.Time{})
 }
-
-// byteByByte keeps a buffer from reading past the reply, where the server speaks first.
-type byteByByte struct{ io.Reader }
-
-func (b byteByByte) Read(p []byte) (int, error) { return b.Reader.Read(p[:min(len(p), 1)]) }

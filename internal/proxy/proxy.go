@@ -94,7 +94,7 @@ func Connect(ctx context.Context, conn net.Conn, user *url.Userinfo, target stri
 	if err := request.Write(conn); err != nil {
 		return err
 	}
-	response, err := http.ReadResponse(bufio.NewReader(byteByByte{io.LimitReader(conn, maxHeaderBytes)}), request) //nolint:bodyclose // the body is the tunnel
+	response, err := ReadReply(conn) //nolint:bodyclose // the body is the tunnel
 	switch {
 	case err != nil:
 		return err
@@ -104,6 +104,11 @@ func Connect(ctx context.Context, conn net.Conn, user *url.Userinfo, target stri
 		return ctx.Err()
 	}
 	return nil
+}
+
+// ReadReply reads the answer to a CONNECT, and leaves all that follows its header in conn.
+func ReadReply(conn io.Reader) (*http.Response, error) {
+	return http.ReadResponse(bufio.NewReader(byteByByte{io.LimitReader(conn, maxHeaderBytes)}), &http.Request{Method: http.MethodConnect})
 }
 
 // byteByByte keeps a buffer from taking the first words of a target that speaks first.
