@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/twillnet/twill/internal/checkup"
+	"github.com/twillnet/twill/internal/datadir"
 	"github.com/twillnet/twill/internal/diagnose"
 	"github.com/twillnet/twill/internal/footprint"
 	"github.com/twillnet/twill/internal/model"
@@ -34,7 +35,7 @@ func ExamineIdle(ctx context.Context, config Config, access Access, presumed []n
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		exam.Problems = append(exam.Problems, diagnose.Problem{Code: diagnose.HostUnfit, Text: err.Error()})
 	}
-	_, tokenErr := os.Stat(filepath.Join(config.DataDir, "server-token")) // a server need not be a node
+	_, tokenErr := os.Stat(filepath.Join(config.DataDir, datadir.ServerTokenFile)) // a server need not be a node
 	if isHung {
 		exam.Agent = diagnose.AgentHung
 	} else if len(id.Certificate) > 0 || tokenErr == nil {

@@ -14,6 +14,12 @@ import (
 	"github.com/twillnet/twill/internal/privilege"
 )
 
+// The files in which a server keeps its default tokens. Scripts rely on their names.
+const (
+	TokenFile       = "token"
+	ServerTokenFile = "server-token"
+)
+
 // Dir is a data directory that this process has locked.
 type Dir struct {
 	Path string

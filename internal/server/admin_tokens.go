@@ -12,6 +12,7 @@ import (
 	"unicode"
 
 	"github.com/twillnet/twill/internal/admin"
+	"github.com/twillnet/twill/internal/datadir"
 	"github.com/twillnet/twill/internal/pki"
 	"github.com/twillnet/twill/internal/registry"
 	"github.com/twillnet/twill/internal/statefile"
@@ -72,9 +73,9 @@ func (s *Server) RevokeToken(ctx context.Context, id pki.TokenID) (pki.TokenID, 
 
 func (s *Server) tokenPath(role pki.Role) string {
 	if role == pki.RoleServer {
-		return filepath.Join(s.config.DataDir, "server-token")
+		return filepath.Join(s.config.DataDir, datadir.ServerTokenFile)
 	}
-	return filepath.Join(s.config.DataDir, "token")
+	return filepath.Join(s.config.DataDir, datadir.TokenFile)
 }
 
 // writeTokenFiles makes the files agree with the store.

@@ -31,7 +31,7 @@ const (
 // --data-dir may be a slip.
 var (
 	agentFiles = []string{agentDir + "/identity.json", agentDir + "/view.json", agentDir + "/leases.json", agentDir + "/settings.json", agentDir + "/uplinks.json", agentDir + "/backends.json", agentDir + "/policy.json", model.NodeEnvFile}
-	tokenFiles = []string{"token", "server-token"}
+	tokenFiles = []string{datadir.TokenFile, datadir.ServerTokenFile}
 	// storeMarks show that a store is twill's.
 	storeMarks = []string{serverDir + "/server.json", serverDir + "/etcd/member.json"}
 	storeFiles = []string{serverDir + "/etcd", serverDir + "/server.json"}
