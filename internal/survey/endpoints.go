@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/twillnet/twill/internal/flannel"
 	"github.com/twillnet/twill/internal/model"
 )
 
@@ -62,11 +63,11 @@ func (t *tunnel) publish() string {
 		port = fmt.Sprintf("UDP %d", t.port)
 	}
 	switch {
-	case t.node.network == calico:
+	case t.node.network == byCalico:
 		return "Calico cannot cross NAT: route these networks to each other, or put all nodes on one VPN and name its interface with IP_AUTODETECTION_METHOD=interface=NAME"
 	case t.node.k3s.program == "k3s":
 		return fmt.Sprintf("give the k3s servers --flannel-external-ip, and each node its public address (on %s, --node-external-ip=%s), and let %s reach it there", t.node.Name, address, port)
 	}
 	return fmt.Sprintf("give each node its public address, as in 'kubectl annotate --overwrite node %s %s%s-overwrite=%s', restart flannel, and let %s reach it there",
-		t.node.Name, flannelKey, t.family.publicIP, address, port)
+		t.node.Name, flannel.Key, t.family.publicIP, address, port)
 }

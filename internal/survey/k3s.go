@@ -87,7 +87,7 @@ func k3sRanges(nodes []*node) (pods, services []Range) {
 			servicePrefixes = []netip.Prefix{k3sServices}
 		}
 		for _, prefix := range podPrefixes {
-			if n.network == flannel { // another network may ignore the flag
+			if n.network == byFlannel { // another network may ignore the flag
 				pods = append(pods, Range{Name: n.k3s.program + "'s --cluster-cidr", Prefix: prefix})
 			}
 		}

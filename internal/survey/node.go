@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/twillnet/twill/internal/diagnose"
+	"github.com/twillnet/twill/internal/flannel"
 	"github.com/twillnet/twill/internal/model"
 )
 
@@ -15,11 +16,10 @@ import (
 type network string
 
 const (
-	flannel network = "flannel"
-	calico  network = "Calico"
+	byFlannel network = "flannel"
+	byCalico  network = "Calico"
 
-	flannelKey = "flannel.alpha.coreos.com/"
-	calicoKey  = "projectcalico.org/"
+	calicoKey = "projectcalico.org/"
 )
 
 // family is IPv4 or IPv6, with the names that flannel and Calico give to its settings.
@@ -86,9 +86,9 @@ func interpret(facts []Node) []*node {
 		n.network = networkOf(n.Node, flannelOff)
 		for _, f := range families {
 			switch n.network {
-			case flannel:
+			case byFlannel:
 				n.readFlannel(f)
-			case calico:
+			case byCalico:
 				n.readCalico(f)
 			}
 		}
@@ -102,15 +102,15 @@ func networkOf(n Node, flannelOff bool) network {
 	has := func(keys ...string) bool {
 		return slices.ContainsFunc(keys, func(key string) bool { return n.Annotations[key] != "" })
 	}
-	onFlannel := !flannelOff && has(flannelKey+ipv4.publicIP, flannelKey+ipv6.publicIP)
+	onFlannel := !flannelOff && has(flannel.Key+ipv4.publicIP, flannel.Key+ipv6.publicIP)
 	onCalico := has(calicoKey+ipv4.address, calicoKey+ipv6.address)
 	switch up, said := strings.CutSuffix(n.NetworkReason, "IsUp"); {
 	case said && up != "Flannel" && up != "Calico":
 		return ""
 	case onCalico && (!onFlannel || up == "Calico" || up != "Flannel" && has(calicoKey+"IPv4VXLANTunnelAddr", calicoKey+"IPv6VXLANTunnelAddr")):
-		return calico
+		return byCalico
 	case onFlannel:
-		return flannel
+		return byFlannel
 	}
 	return ""
 }
@@ -133,18 +133,18 @@ func (n *node) address(key string, f *family) (addr netip.Addr, subnet netip.Pre
 }
 
 func (n *node) readFlannel(f *family) {
-	n.backend = strings.TrimSpace(n.Annotations[flannelKey+"backend-type"])
-	addr, _ := n.address(flannelKey+f.publicIP, f)
+	n.backend = strings.TrimSpace(n.Annotations[flannel.Key+"backend-type"])
+	addr, _ := n.address(flannel.Key+f.publicIP, f)
 	if !addr.IsValid() {
 		return
 	}
-	overwrite, _ := n.address(flannelKey+f.publicIP+"-overwrite", f)
-	named, _ := n.address(flannelKey+"node-"+f.publicIP, f)
+	overwrite, _ := n.address(flannel.Key+f.publicIP+"-overwrite", f)
+	named, _ := n.address(flannel.Key+"node-"+f.publicIP, f)
 	var data struct {
 		Port uint16
 		VNI  int
 	}
-	_ = json.Unmarshal([]byte(n.Annotations[flannelKey+f.backendData]), &data) // host-gw has none
+	_ = json.Unmarshal([]byte(n.Annotations[flannel.Key+f.backendData]), &data) // host-gw has none
 	n.tunnels = append(n.tunnels, &tunnel{
 		node: n, family: f, addr: addr, overwrite: overwrite, port: data.Port, vni: data.VNI,
 		chosen: addr == overwrite || addr == named || len(n.k3s.values("flannel-iface")) > 0,
@@ -201,8 +201,8 @@ func (n *node) describe() diagnose.Node {
 
 // String gives the annotation, which is where a reader can see it too.
 func (t *tunnel) String() string {
-	if t.node.network == calico {
+	if t.node.network == byCalico {
 		return calicoKey + t.family.address + " is " + t.addr.String()
 	}
-	return flannelKey + t.family.publicIP + " is " + t.addr.String()
+	return flannel.Key + t.family.publicIP + " is " + t.addr.String()
 }

@@ -25,7 +25,7 @@ func (s *survey) rangesOf(facts Facts) (r ranges) {
 	if listed := from(Services); len(listed) > 0 {
 		r.services = listed
 	}
-	onCalico := slices.ContainsFunc(s.nodes, func(n *node) bool { return n.network == calico })
+	onCalico := slices.ContainsFunc(s.nodes, func(n *node) bool { return n.network == byCalico })
 	if onCalico {
 		r.held, r.pools = from(Blocks), from(Pools)
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/twillnet/twill/internal/diagnose"
+	"github.com/twillnet/twill/internal/flannel"
 	"github.com/twillnet/twill/internal/model"
 )
 
@@ -133,7 +134,7 @@ func calicoNeedsNoVPN(tunnels []*tunnel) bool {
 	lans := map[netip.Prefix]bool{}
 	for _, t := range tunnels {
 		internal, _ := t.family.first(t.node.Internal)
-		if t.node.network != calico || !t.strays() || inVPNRange(internal) || model.IsPublic(internal) {
+		if t.node.network != byCalico || !t.strays() || inVPNRange(internal) || model.IsPublic(internal) {
 			return false
 		}
 		lans[vicinity(internal)] = true
@@ -207,14 +208,14 @@ func (s *survey) findAstray(code diagnose.Code, tunnels []*tunnel, summary strin
 func (t *tunnel) cure() string {
 	internal, _ := t.family.first(t.node.Internal)
 	switch {
-	case t.node.network == calico:
+	case t.node.network == byCalico:
 		return fmt.Sprintf("set calicoNetwork.%s to {kubernetes: NodeInternalIP} in Calico's Installation (on RKE2, in rke2-calico's HelmChartConfig) or, without the operator, run "+
 			"'kubectl -n kube-system set env daemonset/calico-node %s=kubernetes-internal-ip'. Setting node-ip alone does not move Calico", t.family.autodetect, t.family.autoMethod)
 	case t.node.k3s.program == "k3s":
 		return fmt.Sprintf("give k3s --flannel-iface with the interface that has the InternalIP (on %s, %s), and restart it. --node-ip alone does not move flannel", t.node.Name, internal)
 	}
 	return fmt.Sprintf("give flanneld --iface with the interface that has the InternalIP, or run 'kubectl annotate --overwrite node %s %snode-%s=%s' and the like, and restart flannel",
-		t.node.Name, flannelKey, t.family.publicIP, internal)
+		t.node.Name, flannel.Key, t.family.publicIP, internal)
 }
 
 func (s *survey) checkShared() {

@@ -2,7 +2,6 @@ package wire
 
 import (
 	"strings"
-	"unicode"
 
 	"github.com/twillnet/twill/internal/model"
 	"github.com/twillnet/twill/internal/wire/pb"
@@ -48,11 +47,6 @@ func DecodeReport(in *pb.Report) model.Report {
 func plainProblems(problems []string) []string {
 	const most, longest = 8, 800
 	return mapSlice(problems[:min(len(problems), most)], func(text string) string {
-		return strings.Map(func(r rune) rune {
-			if !unicode.IsPrint(r) {
-				return ' '
-			}
-			return r
-		}, strings.ToValidUTF8(text[:min(len(text), longest)], ""))
+		return model.Printable(strings.ToValidUTF8(text[:min(len(text), longest)], ""))
 	})
 }
