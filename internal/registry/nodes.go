@@ -84,12 +84,7 @@ type ban struct {
 
 // Nodes lists the members by name.
 func (r *Registry) Nodes() []Node {
-	var nodes []Node
-	for _, row := range r.nodes.all() {
-		nodes = append(nodes, row.value)
-	}
-	slices.SortFunc(nodes, func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
-	return nodes
+	return r.nodes.sorted(func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 func (r *Registry) byID(id model.NodeID) (row[Node], bool) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"reflect"
-	"slices"
 
 	"github.com/twillnet/twill/internal/model"
 )
@@ -32,12 +31,7 @@ type Flags struct {
 
 // Servers lists those that have announced themselves, by name.
 func (r *Registry) Servers() []Server {
-	var servers []Server
-	for _, row := range r.servers.all() {
-		servers = append(servers, row.value)
-	}
-	slices.SortFunc(servers, func(a, b Server) int { return cmp.Compare(a.Name, b.Name) })
-	return servers
+	return r.servers.sorted(func(a, b Server) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 // Directory returns where the servers may be reached.

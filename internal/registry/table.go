@@ -168,6 +168,14 @@ func (t *table[T]) all() map[string]row[T] {
 	return maps.Clone(t.rows)
 }
 
+func (t *table[T]) sorted(compare func(a, b T) int) (values []T) {
+	for _, r := range t.all() {
+		values = append(values, r.value)
+	}
+	slices.SortFunc(values, compare)
+	return values
+}
+
 // find returns a record that passes a test, without the copy that all makes. The test must not call the table.
 func (t *table[T]) find(passes func(*T) bool) (T, bool) {
 	t.mu.RLock()

@@ -71,12 +71,7 @@ func (r *Registry) foundTokens(ctx context.Context) error {
 
 // Tokens lists the tokens, oldest first.
 func (r *Registry) Tokens() []Token {
-	var tokens []Token
-	for _, row := range r.tokens.all() {
-		tokens = append(tokens, row.value)
-	}
-	slices.SortFunc(tokens, func(a, b Token) int { return a.Created.Compare(b.Created) })
-	return tokens
+	return r.tokens.sorted(func(a, b Token) int { return a.Created.Compare(b.Created) })
 }
 
 // DefaultToken returns the default token of a role, unless it has been revoked.
