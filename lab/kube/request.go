@@ -24,32 +24,31 @@ func (a *APIServer) Get(into any, path string) error {
 // GetFrom asks for a path at an address as an administrator, on a new connection and at far less
 // cost than kubectl. Unless into is nil, it decodes the JSON.
 func (c *Cluster) GetFrom(from lab.Source, at netip.AddrPort, into any, path string) error {
-	return c.request(from, at, http.MethodGet, path, nil, into)
+	request, err := http.NewRequest(http.MethodGet, "https://"+at.String()+path, nil)
+	if err != nil {
+		return err
+	}
+	return c.do(from, request, 3*time.Second, into)
 }
 
 // Send is a request with a body, from the API server's host. PATCH applies it, whether it is YAML or JSON.
 func (c *Cluster) Send(method, path, body string) error {
+	kind := "application/yaml"
 	if method == http.MethodPatch {
-		path += "?fieldManager=lab&force=true"
+		kind, path = "application/apply-patch+yaml", path+"?fieldManager=lab&force=true"
 	}
-	return c.request(c.Host, netip.AddrPortFrom(c.APIServers[0].Addr, APIPort), method, path, strings.NewReader(body), nil)
-}
-
-func (c *Cluster) request(from lab.Source, at netip.AddrPort, method, path string, content io.Reader, into any) error {
-	config := &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{c.AdminCertificate()}}
-	config.RootCAs.AddCert(c.keyPair("ca").Leaf)
-	client := http.Client{Timeout: 3 * time.Second, Transport: &http.Transport{DialContext: from.Net().DialContext, TLSClientConfig: config, DisableKeepAlives: true}}
-	request, err := http.NewRequest(method, "https://"+at.String()+path, content)
+	request, err := http.NewRequest(method, URL(c.APIServers[0].Addr)+path, strings.NewReader(body))
 	if err != nil {
 		return err
 	}
-	if method != http.MethodGet { // /version refuses a GET that names a type
-		client.Timeout = Patience
-		request.Header.Set("Content-Type", "application/yaml")
-	}
-	if method == http.MethodPatch {
-		request.Header.Set("Content-Type", "application/apply-patch+yaml")
-	}
+	request.Header.Set("Content-Type", kind)
+	return c.do(c.Host, request, Patience, nil)
+}
+
+func (c *Cluster) do(from lab.Source, request *http.Request, timeout time.Duration, into any) error {
+	config := &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{c.AdminCertificate()}}
+	config.RootCAs.AddCert(c.keyPair("ca").Leaf)
+	client := http.Client{Timeout: timeout, Transport: &http.Transport{DialContext: from.Net().DialContext, TLSClientConfig: config, DisableKeepAlives: true}}
 	response, err := client.Do(request)
 	if err != nil {
 		return fmt.Errorf("from %s: %w", from.Net().Name, err)
@@ -58,7 +57,7 @@ func (c *Cluster) request(from lab.Source, at netip.AddrPort, method, path strin
 	body, err := io.ReadAll(response.Body)
 	switch {
 	case err == nil && response.StatusCode >= http.StatusMultipleChoices:
-		return fmt.Errorf("%v answered %s for %s: %s", at, response.Status, path, body)
+		return fmt.Errorf("%s answered %s for %s: %s", request.Host, response.Status, request.URL.RequestURI(), body)
 	case err == nil && into != nil:
 		return json.Unmarshal(body, into)
 	}
