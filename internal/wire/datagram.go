@@ -1,7 +1,7 @@
 // Package wire encodes what twill sends over the network.
 //
 // One UDP port carries WireGuard, STUN and four datagrams of twill's own, told
-// apart by their first two bytes. Numbers are big-endian.
+// apart by their first bytes. Numbers are big-endian.
 //
 //	sealed      0xE1 version sender[8] nonce[24] box[...]
 //	to relay    0xE2 version leg[1] ticket[5] receiver[8] payload[...]
