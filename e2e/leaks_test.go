@@ -65,9 +65,7 @@ func TestReplacingTheCAKeepsNodesAndPods(t *testing.T) {
 	dark.StartAgent(c.server)
 	c.settleOn("direct")
 	relayed := dark.AddPod("relayed")
-	lab.MustReach(t, c.a, relayed)
 	mustMention(t, c.server.Daemon().Log(), "server joins as a learner")
-	streams := []*lab.Stream{lab.StartStream(c.a, c.b), lab.StartStream(c.a, relayed)}
 	oldToken, extra, before := c.server.Token(), issueToken(c.server, "create"), listNodes(t, c.server)
 
 	// An earlier restore has left the nodes with certificates of a later epoch than a new CA's.
@@ -82,6 +80,8 @@ func TestReplacingTheCAKeepsNodesAndPods(t *testing.T) {
 	}
 	restore()
 	lab.Eventually(t, lab.Patience, func() error { return logHas(c.left, "restored from a snapshot") })
+	lab.MustReach(t, c.a, relayed)
+	streams := []*lab.Stream{lab.StartStream(c.a, c.b), lab.StartStream(c.a, relayed)}
 	_, pin, _ := strings.Cut(strings.TrimSpace(restore("--new-ca")), "twill trust-ca ")
 	if token := c.server.Token(); !strings.HasPrefix(token, "TW1"+pin+"::") || strings.Contains(oldToken, pin) {
 		t.Fatalf("the pin is %q, and the token has gone from %s to %s", pin, oldToken, token)
