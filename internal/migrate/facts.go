@@ -105,6 +105,8 @@ func (f Facts) at(stage model.Stage) []model.NodeName {
 	return f.names(func(n Node) bool { return n.stage() == stage })
 }
 
+func (f Facts) isK3s() bool { return len(f.names(func(n Node) bool { return n.K3s != nil })) > 0 }
+
 // k3sWithFlannel are the servers that still have all nodes run it.
 func (f Facts) k3sWithFlannel() []model.NodeName {
 	return f.names(func(n Node) bool { return n.K3s != nil && n.K3s.Flannel })

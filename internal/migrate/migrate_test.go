@@ -180,6 +180,22 @@ func TestTheFinishWaitsForFlannelToStop(t *testing.T) {
 	if got, want := fmt.Sprint(Finish(f).Moves), "[{a finished map[]} {b finished map[]} {c finished map[node-external-ip:203.0.113.7]}]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
+	if got := fmt.Sprint(Finish(f).Warnings); !strings.Contains(got, "k3s was restarted on b, c") {
+		t.Errorf("got the warnings %s", got)
+	}
+}
+
+func TestNoNodeIsGivenBackToAFlannelThatHasStopped(t *testing.T) {
+	f := installed()
+	r, _ := Switch(f, nil)
+	f.apply(r)
+	asK3s(&f)
+	if r, _ := Undo(f, nil); len(r.Moves) != 3 {
+		t.Errorf("while it runs, got %+v", r)
+	}
+	f.Nodes[0].K3s.Flannel = false
+	r, _ = Undo(f, nil)
+	wantRefusal(t, r, NoFlannel, "take the traffic")
 }
 
 func TestNoOrderOfStepsRemovesAFlannelThatIsNeeded(t *testing.T) {

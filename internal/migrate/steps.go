@@ -156,8 +156,10 @@ func Undo(f Facts, names []model.NodeName) (Report, error) {
 		}
 		r.Moves = append(r.Moves, Move{Node: n.Name, To: model.StageStandby})
 	}
-	if !f.flannelRuns() {
-		r.warn("no flannel DaemonSet or k3s server with flannel was found: unless flanneld runs as a service, start it again")
+	// WireGuard's link goes with flanneld, and any other with a reboot.
+	if len(nodes) > 0 && len(r.Refusals) == 0 && !f.flannelRuns() {
+		r.refuse(NoFlannel, fmt.Sprintf("Start flannel again first. If flanneld runs as a service: kubectl label node %s %s=%s --overwrite", nodes[0].Name, model.StageLabel, model.StageStandby),
+			"no flannel DaemonSet or k3s server with flannel was found, so nothing may be there to take the traffic")
 	}
 	r.will("flannel carries the node's traffic again, and starts its new pods. The pods that twill has started keep their addresses and connections for as long as twill stays installed.")
 	return r.sealed(), nil
@@ -182,6 +184,9 @@ func Finish(f Facts) Report {
 		if n.stage() != "" {
 			r.Moves = append(r.Moves, Move{Node: n.Name, To: model.StageFinished, Settings: n.Flannel.Flags(n.Settings)})
 		}
+	}
+	if agents := f.names(func(n Node) bool { return n.K3s == nil && n.stage() == model.StageSwitched }); len(agents) > 0 && len(r.Refusals) == 0 && f.isK3s() {
+		r.warn("a k3s agent runs flannel until it is restarted, and its Node does not show that: make sure that k3s was restarted on %s after the servers", some(agents))
 	}
 	r.willFinish()
 	return r.sealed()

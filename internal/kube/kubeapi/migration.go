@@ -69,12 +69,18 @@ func (c *Client) MigrationNodes(ctx context.Context) (nodes []migrate.Node, _ er
 			Label: n.Labels[model.StageLabel], Flannel: n.Flannel, Settings: n.Settings, Agent: agents[n.Name],
 		}
 		if words := object.k3sServerArgs(); words != nil {
-			node.K3s = &migrate.K3s{Flannel: !slices.Contains(flagValues(words, "--flannel-backend"), "none"), Policy: !isOn(words, "--disable-network-policy")}
+			node.K3s = k3sOf(words)
 		}
 		nodes = append(nodes, node)
 	}
 	slices.SortFunc(nodes, func(a, b migrate.Node) int { return cmp.Compare(a.Name, b.Name) })
 	return nodes, nil
+}
+
+// k3sOf goes by a flag's last value. k3s notes config.yaml's first, and the command line's override them.
+func k3sOf(words []string) *migrate.K3s {
+	backends := flagValues(words, "--flannel-backend")
+	return &migrate.K3s{Flannel: len(backends) == 0 || backends[len(backends)-1] != "none", Policy: !isOn(words, "--disable-network-policy")}
 }
 
 // isOn reads a boolean flag. k3s notes its value as a word of its own.
