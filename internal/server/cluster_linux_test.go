@@ -108,6 +108,7 @@ func TestOnRealAPIServer(t *testing.T) {
 	t.Run("a server with a session is first to answer", c.checkInquiry)
 	t.Run("a lagging server undoes nothing", c.checkLag)
 	t.Run("podCIDRs draw no traffic", c.checkPodCIDRs)
+	t.Run("flannel keeps its nodes without the flag", c.checkFlannel)
 	t.Run("a host defines its resources", c.checkDefinitions)
 }
 

@@ -25,10 +25,26 @@ func (s *Server) stageOf(node kubeapi.Node) model.Stage {
 		return "" // on hosts, twill's blocks are not the Nodes'
 	}
 	stage := model.ParseStage(node.Labels[model.StageLabel])
-	if stage == "" && s.config.FromFlannel && node.Flannel.Backend != "" {
+	if stage == "" && node.Flannel.Backend != "" && (s.config.FromFlannel || s.standsBy(node)) {
 		return model.StageStandby
 	}
 	return stage
+}
+
+// standsBy keeps a manifest that forgets the flag from taking all such nodes from flannel at once.
+func (s *Server) standsBy(node kubeapi.Node) bool {
+	member, _ := s.registry.Named(node.Name)
+	return member.Kube.UID == node.UID && member.Kube.Stage == model.StageStandby
+}
+
+// checkNoFlannel comes before the general advice to remove a link that is in the way, which would cut off flannel's pods.
+func checkNoFlannel(node kubeapi.Node, networks []model.Network) error {
+	for _, n := range networks {
+		if node.Flannel.Backend != "" && flannel.IsLink(n.Link) && slices.ContainsFunc(node.PodCIDRs, n.Prefix.Overlaps) {
+			return registry.Refuse(registry.ReasonInvalid, "flannel has this node's range, on %.32q: to replace a flannel that runs, start with 'twill migrate plan'; if it has been removed, reboot the node", n.Link)
+		}
+	}
+	return nil
 }
 
 // settingsOf adds what a migrating Node has told flannel.

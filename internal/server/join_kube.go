@@ -77,6 +77,8 @@ func (s *Server) admitInCluster(ctx context.Context, n registry.Node, networks [
 	}
 	if n.Kube.Stage != "" {
 		networks = withoutFlannel(networks)
+	} else if err := checkNoFlannel(node, networks); err != nil {
+		return n, err
 	}
 	if err := s.checkStrayBlocks(ctx, node); err != nil {
 		return n, err
