@@ -318,6 +318,11 @@ func leftOfFlannel(h *lab.Host) string {
 
 func (m *migration) finish() {
 	m.cluster.Kubectl("delete", "daemonset", "-n", flannel.Namespace, flannel.DaemonSet, "--cascade=foreground")
+	// With the wireguard backend, flanneld takes its link with it.
+	m.first.Run("ip", "link", "delete", "flannel.1")
+	if route := m.first.Run("ip", "route", "get", m.first.Status().Blocks[0].Addr().String()); !strings.HasPrefix(route, "local") {
+		m.Errorf("the host's older connections have lost their address: %s", route)
+	}
 	m.migrate("finish")
 	for _, h := range m.nodes {
 		if left := leftOfFlannel(h); regexp.MustCompile(`flannel[.-]|POSTRTG| via `).MatchString(left) || !strings.Contains(left, "cni0") {

@@ -217,8 +217,8 @@ func (h *Host) tunnelSpec() linkSpec {
 	spec := linkSpec{name: model.TunnelLink, mtu: h.want.MTU, addrs: slices.Concat(h.want.Addresses, h.want.Lingering)}
 	if h.want.Trusted != nil {
 		spec.probeAddrs = h.want.Trusted.ProbeAddrs
-	} else if h.want.Stage == model.StageFinished {
-		// flannel's link had these, and the host's older connections to pods still do.
+	} else if h.want.Stage == model.StageSwitched || h.want.Stage == model.StageFinished {
+		// The host's older connections to pods have these from flannel's link. WireGuard's goes as soon as flanneld stops.
 		for _, block := range model.FirstBlocks(h.want.Blocks) {
 			spec.probeAddrs = append(spec.probeAddrs, block.Addr())
 		}
