@@ -366,8 +366,7 @@ func (m *migration) drain() {
 	far.PowerOn()
 	m.deletePods("on-first", "on-second")
 	m.awaitStatus(m.second, func(s lab.Status) error { return mentions(strings.Join(s.Problems, "\n"), "iptables-legacy-save") })
-	problem := m.second.Status().Problems[0]
-	m.second.Run("sh", "-ec", problem[strings.Index(problem, "iptables-legacy-save"):])
+	m.second.Run("sh", "-ec", regexp.MustCompile(`iptables-legacy-save.*`).FindString(m.second.Status().Problems[0]))
 	m.awaitStatus(m.second, func(s lab.Status) error {
 		if rules := m.second.Run("sh", "-c", "iptables-legacy-save; ip6tables-legacy-save"); len(s.Problems) > 0 || strings.Contains(rules, "FLANNEL") {
 			return fmt.Errorf("it has the problems %q, and the rules\n%s", s.Problems, rules)
