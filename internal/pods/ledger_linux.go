@@ -114,11 +114,12 @@ func (g *ledger) pick(n Network, withheld func(netip.Addr) bool, claim func(neti
 		for i := 0; i < len(blocks) && !addr.IsValid(); i++ {
 			addr, _ = ipam.PickPodAddr(blocks[i:i+1], *family.last, taken)
 		}
-		if failure != nil {
+		switch {
+		case failure != nil:
 			return nil, failure
-		} else if !addr.IsValid() && resting {
+		case !addr.IsValid() && resting:
 			return nil, podapi.Refuse(podapi.Full, "NetworkPolicies may still take each free address in this node's blocks %v for a pod that has just ended: try again, or add a ClusterCIDR", blocks)
-		} else if !addr.IsValid() {
+		case !addr.IsValid():
 			return nil, podapi.Refuse(podapi.Full, "every pod address in this node's blocks %v is in use, and it has been given no other: add a ClusterCIDR, or remove pods from the node", blocks)
 		}
 		*family.last = addr
