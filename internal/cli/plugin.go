@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // This file makes "kubectl twill" of the same program, which kubectl finds on the PATH as kubectl-twill.
@@ -36,9 +37,9 @@ It uses kubectl's kubeconfig, and needs the ClusterRole twill-doctor.`
 		case "doctor":
 			cmd.Short, cmd.Example = "Test the cluster or one node, and say what is wrong and how to fix it", "  twill doctor\n  twill doctor --node home -o json"
 			cmd.Long = cmd.Short + ".\n\nIt ends within 10 s, with the status 1 if it has found a fault."
-			for _, name := range []string{"server", "token", "token-file", "node-name", "node-port", "cni-conf-dir"} {
-				_ = cmd.Flags().MarkHidden(name) // they are for a node whose twill is not running
-			}
+			var forANode pflag.FlagSet
+			addIdleFlags(&forANode)
+			forANode.VisitAll(func(f *pflag.Flag) { cmd.Flags().Lookup(f.Name).Hidden = true })
 		case "status":
 			cmd.Short = "Show a node, and its path to each peer"
 		}

@@ -93,6 +93,9 @@ func TestPluginGoesByItsName(t *testing.T) {
 			t.Errorf("%q gave:\n%s", line, got)
 		}
 	}
+	if help, _ := runLine(t, true, t.TempDir(), nil, "doctor --help"); strings.Contains(help, "this machine has joined") || strings.Contains(help, "not running") {
+		t.Errorf("the doctor offers flags that are for a node:\n%s", help)
+	}
 }
 
 func TestTextFromOtherMachinesStaysText(t *testing.T) {
