@@ -201,7 +201,9 @@ func (c *Client) Pod(ctx context.Context, key policy.Key) (*policy.Pod, error) {
 func (c *Client) PodAt(ctx context.Context, addr netip.Addr) (*policy.Pod, error) {
 	const page = 500
 	for options := (metav1.ListOptions{Limit: page}); ; {
-		list, err := c.api.Resource(core("pods")).List(ctx, options)
+		request, cancel := context.WithTimeout(ctx, requestTimeout)
+		list, err := c.api.Resource(core("pods")).List(request, options)
+		cancel()
 		if err != nil {
 			return nil, fmt.Errorf("list the pods: %w", err)
 		}
