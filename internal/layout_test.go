@@ -17,7 +17,7 @@ import (
 const module = "github.com/twillnet/twill/"
 
 // pure packages take events, the time and a seed, and do no I/O.
-var pure = []string{"model", "api/v1alpha1", "wire", "ipam", "traverse", "plan", "links", "balance", "expose", "policy", "diagnose", "survey", "flannel", "migrate"}
+var pure = []string{"model", "api/v1alpha1", "wire", "ipam", "traverse", "plan", "links", "balance", "expose", "policy", "diagnose", "survey", "flannel", "k3s", "migrate"}
 
 // list returns the words that "go list" prints from the top of the module.
 func list(t *testing.T, args ...string) []string {

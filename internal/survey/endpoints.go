@@ -65,7 +65,7 @@ func (t *tunnel) publish() string {
 	switch {
 	case t.node.network == byCalico:
 		return "Calico cannot cross NAT: route these networks to each other, or put all nodes on one VPN and name its interface with IP_AUTODETECTION_METHOD=interface=NAME"
-	case t.node.k3s.program == "k3s":
+	case t.node.k3s.Program == "k3s":
 		return fmt.Sprintf("give the k3s servers --flannel-external-ip, and each node its public address (on %s, --node-external-ip=%s), and let %s reach it there", t.node.Name, address, port)
 	}
 	return fmt.Sprintf("give each node its public address, as in 'kubectl annotate --overwrite node %s %s%s-overwrite=%s', restart flannel, and let %s reach it there",

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twillnet/twill/internal/diagnose"
 	"github.com/twillnet/twill/internal/flannel"
+	"github.com/twillnet/twill/internal/k3s"
 	"github.com/twillnet/twill/internal/model"
 )
 
@@ -51,7 +52,7 @@ type node struct {
 	network network
 	// backend is flannel's.
 	backend string
-	k3s     k3s
+	k3s     k3s.Start
 	tunnels []*tunnel
 	// garbled are the annotations that should hold an address, and do not.
 	garbled []string
@@ -78,10 +79,10 @@ type tunnel struct {
 func interpret(facts []Node) []*node {
 	nodes := make([]*node, len(facts))
 	for i, n := range facts {
-		nodes[i] = &node{Node: n, k3s: k3sOf(n.Annotations)}
+		nodes[i] = &node{Node: n, k3s: k3s.StartOf(n.Annotations)}
 	}
 	slices.SortFunc(nodes, func(a, b *node) int { return cmp.Compare(a.Name, b.Name) })
-	flannelOff := slices.ContainsFunc(nodes, func(n *node) bool { return slices.Contains(n.k3s.values("flannel-backend"), "none") })
+	flannelOff := slices.ContainsFunc(nodes, func(n *node) bool { return n.k3s.TurnsFlannelOff() })
 	for _, n := range nodes {
 		n.network = networkOf(n.Node, flannelOff)
 		for _, f := range families {
@@ -147,7 +148,7 @@ func (n *node) readFlannel(f *family) {
 	_ = json.Unmarshal([]byte(n.Annotations[flannel.Key+f.backendData]), &data) // host-gw has none
 	n.tunnels = append(n.tunnels, &tunnel{
 		node: n, family: f, addr: addr, overwrite: overwrite, port: data.Port, vni: data.VNI,
-		chosen: addr == overwrite || addr == named || len(n.k3s.values("flannel-iface")) > 0,
+		chosen: addr == overwrite || addr == named || n.k3s.Args.Last("--flannel-iface") != "",
 	})
 }
 

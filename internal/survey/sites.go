@@ -132,7 +132,7 @@ func (s *site) add(n *node) {
 			s.sign = fmt.Sprintf("%s is set to be reached at %s", n.Name, t.overwrite)
 		}
 	}
-	if server := n.k3s.joinedAt(); s.sign == "" && model.IsPublic(server) {
+	if server := n.k3s.JoinedAt(); s.sign == "" && model.IsPublic(server) {
 		s.sign = fmt.Sprintf("%s joined through the public address %s", n.Name, server.WithZone(""))
 	}
 	if len(advertised) == 0 {

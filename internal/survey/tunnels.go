@@ -211,7 +211,7 @@ func (t *tunnel) cure() string {
 	case t.node.network == byCalico:
 		return fmt.Sprintf("set calicoNetwork.%s to {kubernetes: NodeInternalIP} in Calico's Installation (on RKE2, in rke2-calico's HelmChartConfig) or, without the operator, run "+
 			"'kubectl -n kube-system set env daemonset/calico-node %s=kubernetes-internal-ip'. Setting node-ip alone does not move Calico", t.family.autodetect, t.family.autoMethod)
-	case t.node.k3s.program == "k3s":
+	case t.node.k3s.Program == "k3s":
 		return fmt.Sprintf("give k3s --flannel-iface with the interface that has the InternalIP (on %s, %s), and restart it. --node-ip alone does not move flannel", t.node.Name, internal)
 	}
 	return fmt.Sprintf("give flanneld --iface with the interface that has the InternalIP, or run 'kubectl annotate --overwrite node %s %snode-%s=%s' and the like, and restart flannel",

@@ -68,25 +68,13 @@ func (c *Client) MigrationNodes(ctx context.Context) (nodes []migrate.Node, _ er
 			Name: n.Name, PodCIDRs: n.PodCIDRs, Windows: n.Windows, ControlPlane: n.ControlPlane, Lost: n.Lost,
 			Label: n.Labels[model.StageLabel], Flannel: n.Flannel, Settings: n.Settings, Agent: agents[n.Name],
 		}
-		if words := object.k3sServerArgs(); words != nil {
-			node.K3s = k3sOf(words)
+		if server, found := object.k3sServer(); found {
+			node.K3s = &migrate.K3s{Flannel: !server.TurnsFlannelOff(), Policy: !server.Args.IsOn("--disable-network-policy")}
 		}
 		nodes = append(nodes, node)
 	}
 	slices.SortFunc(nodes, func(a, b migrate.Node) int { return cmp.Compare(a.Name, b.Name) })
 	return nodes, nil
-}
-
-// k3sOf goes by a flag's last value. k3s notes config.yaml's first, and the command line's override them.
-func k3sOf(words []string) *migrate.K3s {
-	backends := flagValues(words, "--flannel-backend")
-	return &migrate.K3s{Flannel: len(backends) == 0 || backends[len(backends)-1] != "none", Policy: !isOn(words, "--disable-network-policy")}
-}
-
-// isOn reads a boolean flag. k3s notes its value as a word of its own.
-func isOn(words []string, flag string) bool {
-	values := flagValues(words, flag)
-	return (len(values) > 0 || slices.Contains(words, flag)) && !slices.Contains(values, "false")
 }
 
 type daemonSetObject struct {
@@ -108,13 +96,13 @@ type daemonSetObject struct {
 func (o daemonSetObject) plain() migrate.Daemon {
 	d := migrate.Daemon{Namespace: o.Metadata.Namespace, Name: o.Metadata.Name}
 	for _, container := range o.Spec.Template.Spec.Containers {
-		words := slices.Concat(container.Command, container.Args)
+		words := model.CommandLine(slices.Concat(container.Command, container.Args))
 		runs := func(program string) bool {
 			return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(word, program) })
 		}
 		switch {
 		case slices.Contains(words, "--in-cluster") && o.Metadata.Labels["app.kubernetes.io/name"] == "twill":
-			d.Twill, d.FromFlannel = true, isOn(words, "--from-flannel")
+			d.Twill, d.FromFlannel = true, words.IsOn("--from-flannel")
 		case runs("flanneld") || runs("kube-subnet-mgr"):
 			d.Flannel, d.Masquerades = true, runs("-ip-masq") && !runs("-ip-masq=false")
 		case o.Spec.Template.Spec.HostNetwork && strings.Contains(container.Image, "calico"):

@@ -67,7 +67,7 @@ func (o nodeObject) plain() Node {
 	n := Node{Name: model.NodeName(meta.Name), UID: string(meta.UID), Created: meta.CreationTimestamp.Time, Windows: meta.Labels["kubernetes.io/os"] == "windows"}
 	n.Labels, n.Flannel = meta.Labels, flannel.LeaseOf(meta.Annotations)
 	_, n.ControlPlane = meta.Labels[controlPlaneLabel]
-	n.PodCIDRs = parsePrefixes(o.Spec.PodCIDRs...)
+	n.PodCIDRs = model.ParsePrefixes(o.Spec.PodCIDRs...)
 	for _, a := range o.Status.Addresses {
 		switch addr, err := netip.ParseAddr(a.Address); {
 		case a.Type == "ExternalDNS":
@@ -98,17 +98,6 @@ func (o nodeObject) plain() Node {
 		}
 	}
 	return n
-}
-
-// parsePrefixes reads lists such as "fd42::/56,10.42.0.0/16", and skips what is no range.
-func parsePrefixes(texts ...string) (prefixes []netip.Prefix) {
-	for text := range strings.SplitSeq(strings.Join(texts, ","), ",") {
-		if p, err := netip.ParsePrefix(strings.TrimSpace(text)); err == nil && !slices.Contains(prefixes, p.Masked()) {
-			prefixes = append(prefixes, p.Masked())
-		}
-	}
-	slices.SortFunc(prefixes, netip.Prefix.Compare)
-	return prefixes
 }
 
 // Node asks the API server itself, where a mirror's lag would do harm.

@@ -2,17 +2,17 @@ package kubeapi
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 
+	"github.com/twillnet/twill/internal/k3s"
 	"github.com/twillnet/twill/internal/kube/objects"
+	"github.com/twillnet/twill/internal/model"
 )
 
 // Found is a range, and where it was read.
@@ -23,7 +23,7 @@ type Found struct {
 
 // or keeps the first source that has an answer.
 func (f *Found) or(source string, texts ...string) {
-	if prefixes := parsePrefixes(texts...); len(f.Prefixes) == 0 && len(prefixes) > 0 {
+	if prefixes := model.ParsePrefixes(texts...); len(f.Prefixes) == 0 && len(prefixes) > 0 {
 		*f = Found{Prefixes: prefixes, Source: source}
 	}
 }
@@ -37,8 +37,6 @@ type Ranges struct {
 }
 
 var serviceCIDRs = schema.GroupVersionResource{Group: "networking.k8s.io", Version: "v1", Resource: "servicecidrs"}
-
-var k3sDefault = netip.MustParsePrefix("10.42.0.0/16")
 
 type configMap struct{ Data map[string]string }
 
@@ -87,24 +85,13 @@ func (c *Client) readControllerManager(ctx context.Context, r *Ranges) error {
 				continue
 			}
 			for _, container := range pod.Spec.Containers {
-				words := slices.Concat(container.Command, container.Args)
-				r.Pods.or(source, flagValues(words, "--cluster-cidr")...)
-				r.Services.or(source, flagValues(words, "--service-cluster-ip-range")...)
+				words := model.CommandLine(slices.Concat(container.Command, container.Args))
+				r.Pods.or(source, words.Values("--cluster-cidr")...)
+				r.Services.or(source, words.Values("--service-cluster-ip-range")...)
 			}
 		}
 	}
 	return nil
-}
-
-func flagValues(words []string, flag string) (values []string) {
-	for i, word := range words {
-		if value, joined := strings.CutPrefix(word, flag+"="); joined {
-			values = append(values, value)
-		} else if word == flag && i+1 < len(words) {
-			values = append(values, words[i+1])
-		}
-	}
-	return values
 }
 
 func (c *Client) readKubeadm(ctx context.Context, r *Ranges) error {
@@ -118,13 +105,12 @@ func (c *Client) readKubeadm(ctx context.Context, r *Ranges) error {
 	return err
 }
 
-// k3sServerArgs returns the flags that a k3s server notes on its Node, or nil. A kubelet
-// can write its own Node's annotations, so only the control plane's count.
-func (o nodeObject) k3sServerArgs() (words []string) {
-	if _, trusted := o.Metadata.Labels[controlPlaneLabel]; !trusted || json.Unmarshal([]byte(o.Metadata.Annotations["k3s.io/node-args"]), &words) != nil {
-		return nil
-	}
-	return words
+// k3sServer returns how one was started on this Node. A kubelet can write its own Node's
+// annotations, so only the control plane's count.
+func (o nodeObject) k3sServer() (_ k3s.Start, found bool) {
+	_, trusted := o.Metadata.Labels[controlPlaneLabel]
+	start := k3s.StartOf(o.Metadata.Annotations)
+	return start, trusted && start.Program == "k3s"
 }
 
 // readNodes also serves k3s.
@@ -133,12 +119,12 @@ func (c *Client) readNodes(ctx context.Context, r *Ranges) error {
 	for _, object := range nodes {
 		node := object.plain()
 		r.PodCIDRs = append(r.PodCIDRs, node.PodCIDRs...)
-		if words := object.k3sServerArgs(); words != nil {
-			r.Pods.or("k3s's flags", flagValues(words, "--cluster-cidr")...)
-			if slices.ContainsFunc(node.PodCIDRs, k3sDefault.Overlaps) {
-				r.Pods.or("k3s's default", k3sDefault.String())
+		if server, found := object.k3sServer(); found {
+			r.Pods.or("k3s's flags", server.Args.Values("--cluster-cidr")...)
+			if slices.ContainsFunc(node.PodCIDRs, k3s.DefaultPods.Overlaps) {
+				r.Pods.or("k3s's default", k3s.DefaultPods.String())
 			}
-			r.Services.or("k3s's flags", flagValues(words, "--service-cidr")...)
+			r.Services.or("k3s's flags", server.Args.Values("--service-cidr")...)
 		}
 	}
 	return err
