@@ -20,9 +20,11 @@ func (c *cluster) checkFlannel(t *testing.T) {
 	}
 
 	flagged := &Server{config: Config{InCluster: true, FromFlannel: true}, registry: f.registry, follower: f}
-	if _, err := flagged.admitInCluster(t.Context(), machine("old"), links); err != nil {
-		t.Fatal(err)
-	}
+	// The registry admits nobody before the follower's first pass.
+	eventually(t, "it has joined", func() bool {
+		_, err := flagged.admitInCluster(t.Context(), machine("old"), links)
+		return err == nil
+	})
 	if nodes, _ := f.nodes(); f.stageOf(nodes["old"]) != model.StageStandby {
 		t.Error("a server without the flag takes the node from flannel")
 	}
