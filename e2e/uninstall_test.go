@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -89,6 +90,18 @@ func TestUninstallKeepsAServersStoreUnlessTold(t *testing.T) {
 		t.Errorf("it kept %s", report.KeptStore)
 	}
 	mustBeAsBefore(t, before, n.Host)
+}
+
+func TestUninstallGivesFlannelItsAddressesBack(t *testing.T) {
+	t.Parallel()
+	h := newSoloServer(t).Host
+	h.WriteFile("networks/cbr0/10.244.1.2", "a-container\r\neth0")
+	h.WriteFile("networks/cbr0/10.244.1.3", "twill\r\neth0")
+	h.WriteFile("data/host.json", fmt.Sprintf(`{"version": 1, "data": {"sharedIn": %q}}`, filepath.Join(h.Dir, "networks")))
+	h.MustTwill("uninstall")
+	if left := strings.TrimSpace(h.Run("ls", filepath.Join(h.Dir, "networks", "cbr0"))); left != "10.244.1.2" {
+		t.Errorf("host-local has the leases %q", left)
+	}
 }
 
 func TestUninstallWithoutADataDirectory(t *testing.T) {

@@ -61,6 +61,8 @@ func TestReplacingFlannel(t *testing.T) {
 		m.checkCarriers()
 		m.addPods("back", m.far)
 		m.checkOnBridge(m.running["back-far"], true)
+		// For an uninstall, which e2e tries.
+		m.must(mentions(m.far.Run("cat", filepath.Join(m.far.DataDir, "host.json")), "sharedIn", "/var/lib/cni/networks"))
 		m.checkMixedTraffic()
 	})
 	m.step("switch all", func() {

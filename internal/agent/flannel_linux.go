@@ -20,6 +20,7 @@ func (k *routedHost) shareWithFlannel(network *pods.Network) {
 	if onBridge, bridged := k.host.Bridge(); bridged || k.want.Stage.HasFlannel() {
 		network.SharedIn = hostlocal.Dir
 		theirs, err := hostlocal.Open(hostlocal.Dir, k.want.Blocks).Theirs()
+		err = errors.Join(err, k.agent.footprint.NoteSharing(hostlocal.Dir))
 		// The bridge plugin makes a pod's link before it takes an address, so one pass proves nothing.
 		unexplained := err == nil && onBridge > 0 && len(theirs) == 0
 		if failure = err; unexplained && k.leasesMissed {

@@ -47,6 +47,8 @@ type Record struct {
 	Sockets []string `json:"sockets,omitempty"`
 	// Folders are those that twill made.
 	Folders []string `json:"folders,omitempty"`
+	// SharedIn is where twill keeps its pods' addresses from flannel, among host-local's leases.
+	SharedIn string `json:"sharedIn,omitempty"`
 
 	path string
 }
@@ -133,6 +135,16 @@ func (r *Record) NoteSocket(path string) error {
 	}
 	next := *r
 	next.Sockets = append(next.Sockets, path)
+	return r.become(next)
+}
+
+// NoteSharing sets SharedIn.
+func (r *Record) NoteSharing(dir string) error {
+	if r.SharedIn == dir {
+		return nil
+	}
+	next := *r
+	next.SharedIn = dir
 	return r.become(next)
 }
 

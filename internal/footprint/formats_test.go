@@ -13,6 +13,7 @@ func TestTheFirstFormatOpens(t *testing.T) {
 		CNI:     []CNI{{ConfDir: "/etc/cni/net.d", BinDir: "/opt/cni/bin"}},
 		Sockets: []string{"/var/run/wireguard/twill0.sock"}, Folders: []string{"/opt/cni"},
 	})
+	frozen.State(t, "testdata/v1/host-beside-flannel.json", fileVersion, Record{Boot: "an earlier boot", SharedIn: "/var/lib/cni/networks"})
 	if r, err := Load("testdata/v1"); err != nil || len(r.CNI) != 1 || len(r.Sysctls) != 0 {
 		t.Errorf("after a reboot, only the sysctls should be forgotten: %+v, %v", r, err)
 	}

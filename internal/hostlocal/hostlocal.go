@@ -127,3 +127,14 @@ func (l Leases) Remove() error {
 	}
 	return errors.Join(errs...)
 }
+
+// Marks returns the files by which twill holds addresses, in all of dir's networks.
+func Marks(dir string) (paths []string) {
+	names, _ := fs.Glob(os.DirFS(dir), "*/*") // the pattern is sound
+	for _, name := range names {
+		if path := filepath.Join(dir, name); isMark(path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}

@@ -14,6 +14,7 @@ import (
 	"github.com/twillnet/twill/internal/cni/install"
 	"github.com/twillnet/twill/internal/datadir"
 	"github.com/twillnet/twill/internal/footprint"
+	"github.com/twillnet/twill/internal/hostlocal"
 	"github.com/twillnet/twill/internal/hostnet"
 	"github.com/twillnet/twill/internal/localsock"
 	"github.com/twillnet/twill/internal/model"
@@ -103,6 +104,11 @@ func (r *Report) undo(dataDir string, o Options) error {
 	}
 	for _, place := range places {
 		if err := r.remove(install.Files(place.ConfDir, place.BinDir)...); err != nil {
+			return err
+		}
+	}
+	if record.SharedIn != "" {
+		if err := r.remove(hostlocal.Marks(record.SharedIn)...); err != nil {
 			return err
 		}
 	}
