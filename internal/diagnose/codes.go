@@ -125,7 +125,7 @@ var kinds = []kind{
 	},
 	{code: NoSession, summary: "No server gives a session to %s", cure: "Do as the evidence says. The server's log has its side.", explains: []Code{NotJoined, PodsCannotStart}},
 	{
-		code: NotJoined, summary: "%s has not joined a cluster",
+		code: NotJoined, summary: "twill has not joined a cluster on %s",
 		cure: "Run 'twill agent --server https://HOST:7350 --token TOKEN'. If that ends at once, its one line says why. If twill runs with another --data-dir, give that.",
 	},
 	{

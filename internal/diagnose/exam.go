@@ -232,6 +232,14 @@ type Cluster struct {
 	// FullRanges are all that new nodes could take a block from, if none has one left.
 	FullRanges []string
 	Members    []Member
+	Strangers  []Stranger
+}
+
+// Stranger is a Node of Kubernetes that is no member.
+type Stranger struct {
+	Name model.NodeName
+	// Why is empty while it may yet join, and where another network serves it.
+	Why string
 }
 
 // Member is a node, as the server knows it.

@@ -26,6 +26,16 @@ func (v *verdict) judgeCluster(c Cluster) {
 	if len(c.FullRanges) > 0 {
 		v.add(fault{code: RangeFull, evidence: lines("every block is taken in %s", strings.Join(c.FullRanges, ", "))})
 	}
+	for _, s := range c.Strangers {
+		if s.Why == "" {
+			v.miss(s.Name, "everything", "Kubernetes has the Node, and its agent has not joined yet")
+			continue
+		}
+		v.add(fault{
+			code: NotJoined, at: s.Name, evidence: lines("%s: %s", s.Name, s.Why),
+			cure: "Check that its agent runs, and that the servers' TCP port, by default 7350, is open to it. The agent's log has each address that it tried.",
+		})
+	}
 	holders := map[netip.Addr][]model.NodeName{}
 	for _, m := range c.Members {
 		for _, addr := range m.InternalIPs {

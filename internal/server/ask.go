@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -110,7 +111,9 @@ func (s *Server) examine(ctx context.Context, q admin.Question, nodes []registry
 	asking.Wait()
 
 	cluster := s.Overview()
-	if q.Topic != admin.AboutCluster {
+	if q.Topic == admin.AboutCluster {
+		cluster.Strangers = s.strangers(members)
+	} else {
 		cluster.Members = slices.DeleteFunc(cluster.Members, func(m diagnose.Member) bool { return m.Name != nodes[0].Name })
 	}
 	for i := range cluster.Members {
@@ -118,6 +121,24 @@ func (s *Server) examine(ctx context.Context, q admin.Question, nodes []registry
 		m.Silence, m.Asked = silence[m.Name]
 	}
 	return q.Judged(cluster, exams)
+}
+
+// strangers goes by the Nodes' conditions, since another server may know better why one has not joined.
+func (s *Server) strangers(members map[model.NodeName]bool) (strangers []diagnose.Stranger) {
+	if s.follower == nil {
+		return nil
+	}
+	nodes, _ := s.follower.nodes() // none while the cluster is not there
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		switch condition := nodes[name].Network; {
+		case members[name]:
+		case condition.Reason == reasonNotJoined:
+			strangers = append(strangers, diagnose.Stranger{Name: name, Why: condition.Message})
+		default:
+			strangers = append(strangers, diagnose.Stranger{Name: name})
+		}
+	}
+	return strangers
 }
 
 // Overview returns what this server knows without asking anyone.

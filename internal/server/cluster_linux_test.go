@@ -106,6 +106,7 @@ func TestOnRealAPIServer(t *testing.T) {
 	c.Apply(t, must(manifest.Render(manifest.Settings{})))
 	t.Run("a member follows its Node", c.checkLife)
 	t.Run("a server with a session is first to answer", c.checkInquiry)
+	t.Run("the doctor names a Node that has not joined", c.checkStranger)
 	t.Run("a lagging server undoes nothing", c.checkLag)
 	t.Run("podCIDRs draw no traffic", c.checkPodCIDRs)
 	t.Run("flannel keeps its nodes without the flag", c.checkFlannel)

@@ -1,12 +1,14 @@
 package server
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/twillnet/twill/internal/admin"
+	"github.com/twillnet/twill/internal/diagnose"
 	"github.com/twillnet/twill/internal/kube/inquiries"
 )
 
@@ -31,4 +33,23 @@ func (c *cluster) checkInquiry(t *testing.T) {
 	}
 	c.Kubectl(t, "delete", "node", "asked")
 	eventually(t, "it has gone", func() bool { return len(near.registry.Nodes()) == 0 })
+}
+
+func (c *cluster) checkStranger(t *testing.T) {
+	c.addNode(t, "stranger", "10.201.8.0/24", "")
+	defer c.Kubectl(t, "delete", "node", "stranger")
+	f := c.open(t, "near")
+	follow(t, f)
+	ask := func() *diagnose.Report {
+		return must(f.Ask(t.Context(), admin.Question{Topic: admin.AboutCluster})).Report
+	}
+
+	if r := ask(); len(r.Findings) != 0 || !strings.Contains(fmt.Sprint(r.Unknown), "[stranger]") {
+		t.Errorf("a new Node gives %+v", r)
+	}
+	f.noteRefusal("stranger", errors.New("its LAN is in the way"))
+	eventually(t, "it is a fault", func() bool { return len(ask().Findings) > 0 })
+	if r := ask(); r.Findings[0].Code != diagnose.NotJoined || !strings.Contains(fmt.Sprint(r.Findings[0].Evidence), "stranger: its LAN is in the way") || len(r.Unknown) != 0 {
+		t.Errorf("a refused Node gives %+v", r)
+	}
 }

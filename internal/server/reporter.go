@@ -31,7 +31,8 @@ const (
 	countInterval = 10 * time.Second
 	countShare    = 20 * time.Millisecond
 	// reasonPrefix marks a condition as twill's.
-	reasonPrefix = "Twill"
+	reasonPrefix    = "Twill"
+	reasonNotJoined = reasonPrefix + "NotJoined"
 )
 
 // reporter writes the TwillNodes, the Nodes' NetworkUnavailable and their Events.
@@ -175,12 +176,12 @@ func (r *reporter) ofStranger(node kubeapi.Node, refusal string, n *notes) (a ac
 	overdue := min(time.Since(node.Created), time.Since(r.since)) > awayAfter
 	ours := node.Network == kubeapi.Condition{} || strings.HasPrefix(node.Network.Reason, reasonPrefix)
 	// Another server may know better why.
-	if (refusal != "" || overdue) && ours && node.Network.Reason != reasonPrefix+"NotJoined" {
+	if (refusal != "" || overdue) && ours && node.Network.Reason != reasonNotJoined {
 		cure := "see its log on this node, and its --node-name"
 		if node.Windows {
 			cure = "see its pod of the DaemonSet twill-agent-windows, which needs an image for Windows, or else its service on this node"
 		}
-		a.condition = kubeapi.Condition{Unavailable: true, Reason: reasonPrefix + "NotJoined", Message: cmp.Or(refusal, "no twill agent has joined under this name: "+cure)}
+		a.condition = kubeapi.Condition{Unavailable: true, Reason: reasonNotJoined, Message: cmp.Or(refusal, "no twill agent has joined under this name: "+cure)}
 	}
 	return a
 }
