@@ -33,7 +33,7 @@ func (v *verdict) judgeCluster(c Cluster) {
 		}
 		v.add(fault{
 			code: NotJoined, at: s.Name, evidence: lines("%s: %s", s.Name, s.Why),
-			cure: "Check that its agent runs, and that the servers' TCP port, by default 7350, is open to it. The agent's log has each address that it tried.",
+			cure: "Check that its agent runs, and that the servers' TCP port, by default 7350, is open to it. 'twill doctor' on that machine says more.",
 		})
 	}
 	holders := map[netip.Addr][]model.NodeName{}
