@@ -13,7 +13,7 @@ import (
 
 // This file finds what is stored by reading the product's source, so that nothing new goes without a fixture.
 
-const howToFreeze = "add a test that calls frozen.State for it, as docs/upgrades.md says"
+const howToFreeze = "add a test that calls frozen.State for it, as docs/compatibility.md says"
 
 // literals returns the first group of each match in the product's files that have the text.
 func literals(t *testing.T, text, pattern string) (found []string) {
