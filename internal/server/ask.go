@@ -44,6 +44,8 @@ func (s *Server) Ask(ctx context.Context, q admin.Question) (admin.Answer, error
 	switch {
 	case name == "":
 		return admin.Answer{}, errors.New("this server runs no agent: name a node with --node")
+	case i < 0 && slices.ContainsFunc(s.strangers(nil), func(n diagnose.Stranger) bool { return n.Name == name }):
+		return admin.Answer{}, fmt.Errorf("the Node %s has not joined twill: see 'twill doctor --cluster', or run 'twill doctor' on it", name)
 	case i < 0:
 		return admin.Answer{}, fmt.Errorf("there is no node %.80s: 'twill get nodes' or 'kubectl get twillnodes' lists them", name)
 	case q.Topic == admin.AboutHealth:

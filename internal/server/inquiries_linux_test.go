@@ -47,6 +47,9 @@ func (c *cluster) checkStranger(t *testing.T) {
 	if r := ask(); len(r.Findings) != 0 || !strings.Contains(fmt.Sprint(r.Unknown), "[stranger]") {
 		t.Errorf("a new Node gives %+v", r)
 	}
+	if _, err := f.Ask(t.Context(), admin.Question{Topic: admin.AboutStatus, Node: "stranger"}); !strings.Contains(fmt.Sprint(err), "has not joined") {
+		t.Errorf("asking it gives %v", err)
+	}
 	f.noteRefusal("stranger", errors.New("its LAN is in the way"))
 	eventually(t, "it is a fault", func() bool { return len(ask().Findings) > 0 })
 	if r := ask(); r.Findings[0].Code != diagnose.NotJoined || !strings.Contains(fmt.Sprint(r.Findings[0].Evidence), "stranger: its LAN is in the way") || len(r.Unknown) != 0 {
