@@ -61,6 +61,9 @@ func TestManifestWithNoFlags(t *testing.T) {
 			s.checkAPIFromBehindNAT(h, s.cluster.APIServers...)
 		}
 	})
+	s.step("a server's commands run in its pod", func() {
+		s.must(mentions(s.cluster.Kubectl("-n", namespace, "exec", "ds/twill-server", "--", "twill", "get", "nodes"), "home", "office"))
+	})
 	s.step("a kubelet is kept off the balancer", func() {
 		s.must(mentions(home.Twill("use-balancer", s.cluster.Node(home).Kubeconfig).Stderr, "wait for the other"))
 	})

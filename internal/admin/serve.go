@@ -39,7 +39,7 @@ func Serve(ctx context.Context, listener net.Listener, agent Agent, server Serve
 	if server != nil {
 		mux.Handle("/v1/server/", serverHandler(server))
 	} else {
-		refuse(mux, "server/", "this node is not a server: run the command on a twill server")
+		refuse(mux, "server/", "this node is not a server: run the command on a twill server or, where those are pods, after 'kubectl -n twill-system exec ds/twill-server --'")
 	}
 	refuse(mux, "", tooOld)
 

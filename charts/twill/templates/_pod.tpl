@@ -63,6 +63,10 @@ env:
   - name: NODE_NAME
     valueFrom:
       fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}
+{{- with .dataDir }}
+  # For the commands of "kubectl exec".
+  - {name: TWILL_DATA_DIR, value: {{ include "twill.argument" . }}}
+{{- end }}
 {{- with .resources }}
 resources: {{ toJson . }}
 {{- end }}
