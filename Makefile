@@ -17,8 +17,9 @@ SEED ?= 1
 LAB_TEST = go test -vet=off -exec $(AS_ROOT) -count=1 -p 1 -parallel $(PARALLEL) -timeout 18m
 # The simulator has one goroutine, and would only be slow.
 UNITS = $$(go list ./build/... ./cmd/... ./internal/... | grep -v /traverse$$)
-# Compiling Kubernetes and etcd once more, for the race detector, would take "test" minutes. These units need one of them.
-HEAVY := /(cmd/twill|internal/(cli|explain|gateway|lb|registry|server|store/etcd|kube/.*))$$
+# Compiling Kubernetes and etcd once more, for the race detector, would take "test" minutes. These units need one of them,
+# but for internal and internal/balance, which have one goroutine and would only be slow.
+HEAVY := /(cmd/twill|internal|internal/(balance|cli|explain|gateway|lb|registry|server|store/etcd|kube/.*))$$
 LIGHT_UNITS = $$(printf '%s\n' $(UNITS) | grep -Ev '$(HEAVY)')
 HEAVY_UNITS = $$(printf '%s\n' $(UNITS) | grep -E '$(HEAVY)')
 RACE_TEST = CGO_ENABLED=1 go test -race -vet=off -exec 'env CGO_ENABLED=0' -p 4 -timeout 10m
