@@ -19,7 +19,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
-	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/twillnet/twill/internal/model"
 )
@@ -224,19 +223,6 @@ func (s *Store) awaitCopy(ctx context.Context) error {
 func (s *Store) isOnlyVoter() bool {
 	all := voters(s.Members())
 	return len(all) == 1 && all[0].ID == s.ID()
-}
-
-// campaign spares a lone member the random wait of up to a second before it
-// elects itself. Shorter timeouts would do that too, but could not be raised
-// again when distant members join.
-func (s *Store) campaign(ctx context.Context) {
-	server := s.etcd.Server
-	if server.Lead() != 0 || !s.isOnlyVoter() {
-		return
-	}
-	self := uint64(server.MemberID())
-	// If this is refused or ignored, the ordinary election still happens.
-	_ = server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
 }
 
 // Failed delivers one error if etcd stops by itself, as on a full disk. Unless it is
